@@ -1,0 +1,65 @@
+# The only compile and link rules. build_scripts/driver.py supplies:
+#   DSA_PLATFORM   cuda, rocm, cpu, or host_run (the device source as plain C++, for tests)
+#   DSA_TARGETS    names from the target table
+#   DSA_TORCH_DIR  the installed torch package
+#   DSA_PYTHON     the interpreter that has it
+cmake_minimum_required(VERSION 3.24)
+project(dsa_kernels LANGUAGES CXX)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# torch has loaded its libraries before ours, so nothing needs a search path.
+set(CMAKE_SKIP_RPATH ON)
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+execute_process(
+  COMMAND ${DSA_PYTHON} ${PROJECT_SOURCE_DIR}/build_scripts/manifest.py ${generated} ${DSA_TARGETS}
+  COMMAND_ERROR_IS_FATAL ANY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS build_scripts/manifest.py)
+include(${generated}/manifest.cmake)
+
+string(TOUPPER ${DSA_PLATFORM} platform_macro)
+add_compile_definitions(DSA_PLATFORM_${platform_macro}=1 TORCH_TARGET_VERSION=0x020A000000000000)
+include_directories(csrc ${generated})
+include_directories(SYSTEM ${DSA_TORCH_DIR}/include)
+# Backends agree bit for bit only if no compiler fuses a multiply and an add on its own.
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-unknown-pragmas;-Wno-psabi;-ffp-contract=off>"
+  "$<$<COMPILE_LANGUAGE:CXX>:-fno-strict-aliasing>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-lineinfo>")
+
+add_library(host_code OBJECT csrc/common_extension.cc ${DSA_HOST_SOURCES})
+target_link_directories(host_code PUBLIC ${DSA_TORCH_DIR}/lib)
+target_link_libraries(host_code PUBLIC torch_cpu ${CMAKE_DL_LIBS})
+
+if(DSA_PLATFORM STREQUAL "host_run")
+  set_source_files_properties(${DSA_KERNEL_SOURCES} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -O1)
+  foreach(lanes 32 64)
+    add_library(host_run_${lanes} MODULE ${DSA_KERNEL_SOURCES} ${DSA_HOST_RUN_SOURCES})
+    target_compile_definitions(host_run_${lanes} PRIVATE DSA_HOST_RUN_LANES=${lanes})
+    target_link_libraries(host_run_${lanes} PRIVATE host_code)
+  endforeach()
+  return()
+endif()
+
+add_library(common_ops MODULE)
+target_link_libraries(common_ops PRIVATE host_code)
+install(TARGETS common_ops LIBRARY DESTINATION dsa_kernels)
+
+if(DSA_PLATFORM STREQUAL "cuda")
+  list(TRANSFORM DSA_TARGETS REPLACE "sm([0-9]+)" "\\1-real" OUTPUT_VARIABLE CMAKE_CUDA_ARCHITECTURES)
+  enable_language(CUDA)
+  target_sources(common_ops PRIVATE ${DSA_KERNEL_SOURCES} ${DSA_GPU_RUNTIME_SOURCES})
+  # With the runtime linked statically the wheel needs no libcudart and loads under any torch.
+  set_target_properties(common_ops PROPERTIES
+    CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}"
+    CUDA_RUNTIME_LIBRARY Static
+    CUDA_STANDARD 20
+    CUDA_VISIBILITY_PRESET hidden)
+  target_link_options(common_ops PRIVATE LINKER:--exclude-libs,ALL)
+endif()

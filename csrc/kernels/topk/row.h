@@ -1,0 +1,76 @@
+// What one row selects from and where its winners go: the rules that every backend shares.
+#pragma once
+
+#include "kernels/topk/topk.h"
+
+namespace dsa::topk {
+
+// Unsigned keys in the order of the scores: every NaN on top, and the two zeros equal.
+DSA_HOST_DEVICE uint32_t order_key(float score) {
+  if (score != score) return UINT32_MAX;
+  const uint32_t bits = bit_cast<uint32_t>(score);
+  return bits >> 31 ? 0u - bits : bits | 0x80000000u;
+}
+
+// The table row that serves a score row. Out of range if there is none.
+DSA_HOST_DEVICE int32_t table_row_of(const Params& params, int32_t row) {
+  if (params.row_to_batch) return params.row_to_batch[row];
+  if (!params.cu_seqlens_q) return row;
+  int32_t bounds_passed = 0;  // Ends as the number of entries that are <= row.
+  for (int64_t count = int64_t{params.table_rows} + 1; count > 0;) {
+    const int32_t half = static_cast<int32_t>(count / 2);
+    if (params.cu_seqlens_q[bounds_passed + half] <= row) {
+      bounds_passed += half + 1;
+      count -= half + 1;
+    } else {
+      count = half;
+    }
+  }
+  return bounds_passed - 1;
+}
+
+// A row after its device-side values have been cut to what the tensors hold.
+struct Row {
+  int32_t index;
+  int32_t start;
+  int32_t length;  // At most k means that every position wins and no score may be read.
+  int32_t table_row;
+  int32_t offset;
+
+  DSA_HOST_DEVICE Row(const Params& params, int32_t row) : index(row), table_row(0) {
+    start = params.starts ? params.starts[row] : 0;
+    length = params.lengths ? params.lengths[row] : INT32_MAX;
+    offset = params.offsets ? params.offsets[row] : 0;
+    if (params.is_paged) {
+      table_row = table_row_of(params, row);
+      const bool has_table = table_row >= 0 && table_row < params.table_rows;
+      length = min(length, has_table ? params.table_covers : 0);
+    }
+    if (start < 0) length = 0;
+    if (length > params.k) length = min(length, params.width - start);
+    length = max(length, 0);
+  }
+
+  template <class Score>
+  DSA_HOST_DEVICE const Score* scores(const Params& params) const {
+    return static_cast<const Score*>(params.scores) + index * params.score_stride + start;
+  }
+
+  // Unsigned arithmetic: a wild table entry or offset wraps, the same way on every backend.
+  DSA_HOST_DEVICE int32_t map(const Params& params, uint32_t position) const {
+    if (!params.is_paged) return static_cast<int32_t>(position + offset);
+    const uint32_t page =
+        params.table[table_row * params.table_stride + (position >> params.page_bits)];
+    const uint32_t within_page = position & ((1u << params.page_bits) - 1);
+    return static_cast<int32_t>(page << params.page_bits | within_page);
+  }
+
+  DSA_HOST_DEVICE void write(const Params& params, int slot, int32_t position,
+                             int32_t mapped) const {
+    const int64_t at = int64_t{index} * params.k + slot;
+    params.out[at] = mapped;
+    if (params.raw_out) params.raw_out[at] = position;
+  }
+};
+
+}  // namespace dsa::topk

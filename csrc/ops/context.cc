@@ -1,0 +1,69 @@
+#include "ops/context.h"
+
+#include <dlfcn.h>
+#include <torch/csrc/stable/ops.h>
+
+#include <algorithm>
+#include <atomic>
+
+namespace dsa::ops {
+namespace {
+
+std::atomic<int> cluster_limit;
+std::atomic<int> shared_limit;
+
+}  // namespace
+
+void limit_devices(int max_cluster_blocks, int topk_shared_bytes) {
+  cluster_limit = max_cluster_blocks;
+  shared_limit = topk_shared_bytes;
+}
+
+int TorchCpu::threads() const { return static_cast<int>(torch::stable::get_num_threads()); }
+
+void TorchCpu::parallel_for(int64_t count, int64_t grain, const RangeTask& task) const {
+  torch::stable::parallel_for(0, count, grain, task);
+}
+
+#if !defined(DSA_PLATFORM_CPU)
+namespace {
+
+int limited(int value, int limit) { return limit > 0 ? std::min(value, limit) : value; }
+
+// torch loads its GPU library locally, so the linker cannot bind this function for us.
+void* current_stream(int device) {
+  using Getter = AOTITorchError (*)(int32_t, void**);
+  static const auto getter = [] {
+    void* library = dlopen(kTorchGpuLibrary, RTLD_NOW | RTLD_NOLOAD);
+    void* symbol = library ? dlsym(library, "aoti_torch_get_current_cuda_stream") : nullptr;
+    STD_TORCH_CHECK(symbol, "dsa_kernels: torch has not loaded ", kTorchGpuLibrary);
+    return reinterpret_cast<Getter>(symbol);
+  }();
+  void* stream = nullptr;
+  TORCH_ERROR_CODE_CHECK(getter(device, &stream));
+  return stream;
+}
+
+}  // namespace
+
+TorchGpu::TorchGpu(const torch::stable::Tensor& tensor) : tensor_(tensor) {
+  const int index = tensor.get_device_index();
+  stream = nullptr;
+  if (kPlatform != Platform::kHostRun) {
+    guard_.emplace(index);
+    stream = current_stream(index);
+  }
+  device = query_device(index);
+  device.max_cluster_blocks = limited(device.max_cluster_blocks, cluster_limit);
+  device.topk_shared_bytes = limited(device.topk_shared_bytes, shared_limit);
+}
+
+void* TorchGpu::scratch(size_t bytes) {
+  const int64_t size = static_cast<int64_t>(bytes);
+  scratch_.push_back(
+      torch::stable::new_empty(tensor_, {size}, torch::headeronly::ScalarType::Byte));
+  return scratch_.back().mutable_data_ptr();
+}
+#endif
+
+}  // namespace dsa::ops

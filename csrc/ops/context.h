@@ -1,0 +1,53 @@
+// Runs a kernel family's parameters on the device of a tensor.
+#pragma once
+
+#include <torch/csrc/stable/accelerator.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <optional>
+#include <vector>
+
+#include "platform/context.h"
+
+namespace dsa::ops {
+
+extern const char* const kTorchGpuLibrary;
+
+// Makes every GPU look no more capable than this, so that tests and benchmarks can run the paths
+// of other GPUs. 0 lifts a limit.
+void limit_devices(int max_cluster_blocks, int topk_shared_bytes);
+
+class TorchCpu final : public CpuContext {
+ public:
+  int threads() const override;
+  void parallel_for(int64_t count, int64_t grain, const RangeTask& task) const override;
+};
+
+// While it lives, the tensor's device is current. Its stream is torch's current one there.
+class TorchGpu final : public GpuContext {
+ public:
+  explicit TorchGpu(const torch::stable::Tensor& tensor);
+  void* scratch(size_t bytes) override;
+
+ private:
+  const torch::stable::Tensor& tensor_;
+  std::optional<torch::stable::accelerator::DeviceGuard> guard_;
+  // torch's allocator hands a freed block only to later work on the same stream.
+  std::vector<torch::stable::Tensor> scratch_;
+};
+
+// Calls the `run_cpu` or `run_gpu` that the kernel family declares beside `Params`.
+template <class Params>
+void run_on_device_of(const torch::stable::Tensor& tensor, const Params& params) {
+  if (kPlatform != Platform::kHostRun && tensor.is_cpu()) return run_cpu(params, TorchCpu());
+  if constexpr (kPlatform == Platform::kCpu) {
+    STD_TORCH_CHECK(false,
+                    "dsa_kernels: this wheel has only the CPU backend, but the tensors are on a "
+                    "GPU. Install a wheel built for it (docs/building.md).");
+  } else {
+    TorchGpu gpu(tensor);
+    run_gpu(params, gpu);
+  }
+}
+
+}  // namespace dsa::ops

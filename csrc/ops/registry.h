@@ -1,0 +1,67 @@
+// Expands ops/schemas.def into the library's C interface, which the Python loader calls.
+// Nothing registers from a static initialiser: defining a name ahead of upstream's library would
+// abort the process when that loads.
+#pragma once
+
+#include <torch/csrc/stable/library.h>
+
+#include <cstring>
+#include <string>
+
+#include "ops/context.h"
+#include "ops/topk.h"
+#include "targets.h"
+
+#define DSA_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace dsa::ops {
+
+struct Op {
+  const char* name;
+  const char* schema;
+  void (*boxed)(StableIValue*, uint64_t, uint64_t);
+};
+
+inline constexpr Op kOps[] = {
+#define DSA_OP(name, arguments) {#name, #name "(" arguments ") -> ()", TORCH_BOX(&name)},
+#include "ops/schemas.def"
+#undef DSA_OP
+};
+
+inline void define(const char* op_namespace, const Op& op) {
+  using torch::stable::detail::StableLibrary;
+  // Destroying a library undoes its registrations, so these live as long as the process.
+  const auto open = [&](StableLibrary::Kind kind, const char* dispatch_key) {
+    return new StableLibrary(kind, op_namespace, dispatch_key, __FILE__, __LINE__);
+  };
+  open(StableLibrary::Kind::FRAGMENT, nullptr)->def(op.schema);
+  // ROCm's torch dispatches on "CUDA" too. A CPU-only build takes that key to explain itself.
+  for (const char* key : {"CPU", "CUDA"}) {
+    open(StableLibrary::Kind::IMPL, key)->impl(op.name, op.boxed);
+  }
+}
+
+}  // namespace dsa::ops
+
+// The name of op `index`, or null past the last.
+DSA_EXPORT const char* dsa_kernels_op_name(int index) {
+  return index < std::ssize(dsa::ops::kOps) ? dsa::ops::kOps[index].name : nullptr;
+}
+
+// Defines op `index` in a namespace. Returns null, or why it could not.
+DSA_EXPORT const char* dsa_kernels_define_op(const char* op_namespace, int index) {
+  try {
+    dsa::ops::define(op_namespace, dsa::ops::kOps[index]);
+    return nullptr;
+  } catch (const std::exception& error) {
+    thread_local std::string message;
+    return (message = error.what()).c_str();
+  }
+}
+
+// The GPU targets that this library has code for, separated by spaces.
+DSA_EXPORT const char* dsa_kernels_targets() { return DSA_BUILT_TARGETS; }
+
+DSA_EXPORT void dsa_kernels_limit_devices(int max_cluster_blocks, int topk_shared_bytes) {
+  dsa::ops::limit_devices(max_cluster_blocks, topk_shared_bytes);
+}

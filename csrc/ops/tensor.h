@@ -1,0 +1,116 @@
+// Argument checks. Each error names the argument, what was expected and what was given.
+#pragma once
+
+#include <torch/csrc/stable/tensor.h>
+
+#include <optional>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+#include "platform/scalar.h"
+
+namespace dsa::ops {
+
+using torch::headeronly::ScalarType;
+using torch::stable::Tensor;
+using OptionalTensor = std::optional<Tensor>;
+
+// Python sees a RuntimeError.
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(const Parts&... parts) {
+  std::ostringstream message;
+  ((message << "dsa_kernels: ") << ... << parts);
+  throw std::runtime_error(message.str());
+}
+
+// A tensor argument under the name that its caller knows. It may be an absent optional.
+class Argument {
+ public:
+  Argument() = default;
+  Argument(const char* name, const Tensor& tensor) : name_(name), tensor_(&tensor) {}
+  Argument(const char* name, const OptionalTensor& tensor)
+      : name_(name), tensor_(tensor ? &*tensor : nullptr) {}
+
+  explicit operator bool() const { return tensor_ != nullptr; }
+  const Tensor& operator*() const { return *tensor_; }
+  const Tensor* operator->() const { return tensor_; }
+  const char* name() const { return name_; }
+
+  void require_device_of(const Argument& other) const {
+    if (tensor_->get_device_index() == other->get_device_index() &&
+        tensor_->is_cuda() == other->is_cuda()) {
+      return;
+    }
+    refuse(name_, " must be on the device of ", other.name_, " (", other.device(), "), but is on ",
+           device());
+  }
+
+  void require_int32() const {
+    if (tensor_->scalar_type() == ScalarType::Int) return;
+    refuse(name_, " must have dtype int32, but has ", dtype());
+  }
+
+  FloatType float_type() const {
+    const ScalarType type = tensor_->scalar_type();
+    if (type == ScalarType::Float) return FloatType::kFloat32;
+    if (type == ScalarType::Half) return FloatType::kFloat16;
+    if (type == ScalarType::BFloat16) return FloatType::kBFloat16;
+    refuse(name_, " must have dtype float32, float16 or bfloat16, but has ", dtype());
+  }
+
+  void require_dimensions(int64_t dimensions) const {
+    if (tensor_->dim() == dimensions) return;
+    refuse(name_, " must be ", dimensions, "-D, but has shape ", shape());
+  }
+
+  void require_unit_inner_stride() const {
+    if (tensor_->stride(-1) == 1 || tensor_->size(-1) <= 1 || tensor_->numel() == 0) return;
+    refuse(name_, " must have stride 1 in its last dimension, but has strides ", strides());
+  }
+
+  void require_contiguous() const {
+    if (tensor_->is_contiguous()) return;
+    refuse(name_, " must be contiguous, but has shape ", shape(), " and strides ", strides());
+  }
+
+  std::string shape() const { return listed(tensor_->sizes()); }
+  std::string strides() const { return listed(tensor_->strides()); }
+
+  std::string device() const {
+    return tensor_->is_cuda() ? "cuda:" + std::to_string(tensor_->get_device_index()) : "cpu";
+  }
+
+  std::string dtype() const {
+    switch (const ScalarType type = tensor_->scalar_type()) {
+      case ScalarType::Short:
+        return "int16";
+      case ScalarType::Int:
+        return "int32";
+      case ScalarType::Long:
+        return "int64";
+      case ScalarType::Half:
+        return "float16";
+      case ScalarType::BFloat16:
+        return "bfloat16";
+      case ScalarType::Float:
+        return "float32";
+      case ScalarType::Double:
+        return "float64";
+      default:
+        return torch::headeronly::toString(type);
+    }
+  }
+
+ private:
+  static std::string listed(torch::headeronly::IntHeaderOnlyArrayRef values) {
+    std::string text;
+    for (const int64_t value : values) text += (text.empty() ? "" : ", ") + std::to_string(value);
+    return "[" + text + "]";
+  }
+
+  const char* name_ = "";
+  const Tensor* tensor_ = nullptr;
+};
+
+}  // namespace dsa::ops

@@ -1,0 +1,48 @@
+// The names of platform/device.cuh on AMD CDNA GPUs: 64 lanes, no clusters, no dependent launch.
+#pragma once
+
+#include <hip/hip_runtime.h>
+
+#define DSA_DEVICE __device__ __forceinline__
+#define DSA_DEVICE_NOINLINE __device__ __attribute__((noinline))
+// HIP reads a second bound as waves per execution unit, not as blocks, so it is left out.
+#define DSA_KERNEL(threads, blocks_per_multiprocessor) __global__ __launch_bounds__(threads)
+
+namespace dsa {
+
+inline constexpr int kWarpSize = 64;
+using LaneMask = uint64_t;
+
+DSA_DEVICE LaneMask ballot(bool vote) { return __ballot(vote); }
+DSA_DEVICE uint32_t shuffle(uint32_t value, int lane) { return __shfl(value, lane, kWarpSize); }
+DSA_DEVICE uint32_t shuffle_up(uint32_t value, int distance) {
+  return __shfl_up(value, distance, kWarpSize);
+}
+DSA_DEVICE uint32_t warp_sum(uint32_t value) { return __ockl_wfred_add_u32(value); }
+DSA_DEVICE uint32_t warp_min(uint32_t value) { return __ockl_wfred_min_u32(value); }
+DSA_DEVICE uint32_t warp_max(uint32_t value) { return __ockl_wfred_max_u32(value); }
+
+DSA_DEVICE void warp_sync() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+DSA_DEVICE unsigned char* shared_memory() {
+  extern __shared__ __attribute__((aligned(16))) unsigned char bytes[];
+  return bytes;
+}
+
+DSA_DEVICE Bytes16 load_once(const void* address) { return *static_cast<const Bytes16*>(address); }
+
+DSA_DEVICE void wait_for_prior_kernels() {}
+DSA_DEVICE void release_next_kernel() {}
+
+// Declared only: code that uses clusters is never instantiated here.
+inline constexpr bool kHasClusters = false;
+__device__ void cluster_arrive();
+__device__ void cluster_wait();
+template <class T>
+__device__ T* in_block(T* shared, int rank);
+
+}  // namespace dsa

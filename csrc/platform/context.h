@@ -1,0 +1,59 @@
+// What a kernel's entry point is given to run on. Plain C++: no torch and no vendor types.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+namespace dsa {
+
+enum class Platform { kCpu, kCuda, kRocm, kHostRun };
+
+#if defined(DSA_PLATFORM_CUDA)
+inline constexpr Platform kPlatform = Platform::kCuda;
+#elif defined(DSA_PLATFORM_ROCM)
+inline constexpr Platform kPlatform = Platform::kRocm;
+#elif defined(DSA_PLATFORM_HOST_RUN)
+inline constexpr Platform kPlatform = Platform::kHostRun;
+#else
+inline constexpr Platform kPlatform = Platform::kCpu;
+#endif
+
+struct DeviceInfo {
+  int index;
+  int warp_size;
+  int multiprocessors;
+  int topk_shared_bytes;
+  int max_cluster_blocks;     // 1 without clusters. The driver may still refuse a size.
+  bool has_dependent_launch;  // A kernel may start before the one ahead of it has ended.
+};
+
+// Asks the driver once a device. Throws if this build has no code for it.
+// The device must be current.
+const DeviceInfo& query_device(int index);
+
+class GpuContext {
+ public:
+  DeviceInfo device;
+  void* stream;
+
+  // Uninitialised, 16-byte aligned device memory for the work that this call puts on `stream`.
+  virtual void* scratch(size_t bytes) = 0;
+
+ protected:
+  ~GpuContext() = default;
+};
+
+class CpuContext {
+ public:
+  using RangeTask = std::function<void(int64_t begin, int64_t end)>;
+
+  virtual int threads() const = 0;
+  // Splits [0, count) into ranges of at least `grain` items and runs them on torch's pool.
+  virtual void parallel_for(int64_t count, int64_t grain, const RangeTask& task) const = 0;
+
+ protected:
+  ~CpuContext() = default;
+};
+
+}  // namespace dsa

@@ -1,0 +1,246 @@
+#include "platform/host/fibres.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+#include <new>
+#include <random>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+// Saves the callee-saved registers of the System V x86-64 ABI and resumes another stack.
+// swapcontext() would do, but its system call costs fifty times this.
+extern "C" void dsa_switch_stack(void** save, void* resume);
+asm(R"(
+  .pushsection .text
+  .hidden dsa_switch_stack
+  .globl dsa_switch_stack
+dsa_switch_stack:
+  .irp reg, rbp, rbx, r12, r13, r14, r15
+  pushq %\reg
+  .endr
+  movq %rsp, (%rdi)
+  movq %rsi, %rsp
+  .irp reg, r15, r14, r13, r12, rbx, rbp
+  popq %\reg
+  .endr
+  ret
+  .popsection
+)");
+
+namespace dsa::host_run {
+
+const Coordinates* here;
+
+namespace {
+
+constexpr size_t kMaxFibres = 16 * 1024;
+// Not a power of two, so that the tops of the stacks do not share cache sets.
+constexpr size_t kStackBytes = 128 * 1024 + 320;
+constexpr int kSavedRegisters = 6;
+
+struct Fibre;
+
+// As on the GPU, a barrier does not wait for threads that have ended.
+struct Barrier {
+  int members = 0;
+  int arrived = 0;
+  unsigned phase = 0;
+  std::vector<Fibre*> waiting;
+};
+
+struct Warp {
+  Barrier barrier;
+  uint32_t offers[2]
+                 [kLanes];  // By phase, since a fast lane may offer again before a slow one reads.
+};
+
+struct alignas(16) SharedChunk {
+  unsigned char bytes[16];
+};
+
+struct Block {
+  Barrier barrier;
+  std::vector<Warp> warps;
+  std::vector<SharedChunk> shared;
+};
+
+struct Fibre {
+  Coordinates coordinates;
+  void* stack_pointer;
+  Block* block;
+  Warp* warp;
+  int lane;
+  unsigned cluster_phases_arrived;
+  unsigned cluster_phases_waited;
+};
+
+struct Cluster {
+  void (*kernel)(const void*);
+  const void* params;
+  std::vector<Block> blocks;
+  std::vector<Fibre> fibres;
+  std::vector<Fibre*> ready;
+  Barrier barrier;
+  void* scheduler = nullptr;
+  const char* fault = nullptr;
+};
+
+Cluster* cluster;
+Fibre* current;
+std::minstd_rand order;
+
+void yield() { dsa_switch_stack(&current->stack_pointer, cluster->scheduler); }
+
+// The ready list is a stack, so the warp that moved last runs as far ahead as it can.
+void make_ready(std::vector<Fibre*>& fibres) {
+  if (fibres.empty()) return;
+  std::rotate(fibres.begin(), fibres.begin() + order() % fibres.size(), fibres.end());
+  cluster->ready.insert(cluster->ready.end(), fibres.begin(), fibres.end());
+  fibres.clear();
+}
+
+void release_if_complete(Barrier& barrier) {
+  if (barrier.arrived == 0 || barrier.arrived < barrier.members) return;
+  barrier.arrived = 0;
+  ++barrier.phase;
+  make_ready(barrier.waiting);
+}
+
+void arrive_and_wait(Barrier& barrier) {
+  barrier.waiting.push_back(current);
+  ++barrier.arrived;
+  release_if_complete(barrier);
+  yield();
+}
+
+void leave(Barrier& barrier) {
+  --barrier.members;
+  release_if_complete(barrier);
+}
+
+void fibre_main() {
+  cluster->kernel(cluster->params);
+  --current->warp->barrier.members;
+  leave(current->block->barrier);
+  if (current->cluster_phases_arrived > cluster->barrier.phase) --cluster->barrier.arrived;
+  leave(cluster->barrier);
+  yield();
+}
+
+void* fresh_stack(size_t index) {
+  static void* const stacks = mmap(nullptr, kMaxFibres * kStackBytes, PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (stacks == MAP_FAILED) throw std::bad_alloc();
+  // fibre_main() is entered by a return, and expects the alignment that a call would leave.
+  void** top = reinterpret_cast<void**>(static_cast<char*>(stacks) + (index + 1) * kStackBytes) - 2;
+  *top = reinterpret_cast<void*>(fibre_main);
+  return top - kSavedRegisters;
+}
+
+void populate(Cluster& c, dim3 first_block, dim3 grid, dim3 size, int shared_bytes) {
+  const int threads = size.x * size.y * size.z;
+  c.fibres.clear();
+  c.fibres.reserve(c.blocks.size() * threads);
+  c.barrier = {static_cast<int>(c.blocks.size()) * threads, 0, 0, {}};
+  for (dim3 index = first_block; Block& block : c.blocks) {
+    block.barrier.members = threads;
+    block.warps.resize((threads + kLanes - 1) / kLanes);
+    block.shared.resize((shared_bytes + sizeof(SharedChunk) - 1) / sizeof(SharedChunk));
+    auto* shared = reinterpret_cast<unsigned char*>(block.shared.data());
+    std::fill_n(shared, shared_bytes, order() | 1);
+    for (int t = 0; t < threads; ++t) {
+      Warp& warp = block.warps[t / kLanes];
+      ++warp.barrier.members;
+      const dim3 thread(t % size.x, t / size.x % size.y, t / size.x / size.y);
+      c.fibres.push_back({{thread, index, size, grid, shared},
+                          fresh_stack(c.fibres.size()),
+                          &block,
+                          &warp,
+                          t % kLanes,
+                          0,
+                          0});
+    }
+    ++index.x;
+  }
+}
+
+void run_cluster(Cluster& c) {
+  std::vector<Fibre*> all;
+  for (Fibre& fibre : c.fibres) all.push_back(&fibre);
+  make_ready(all);
+  while (!c.ready.empty() && !c.fault) {
+    current = c.ready.back();
+    c.ready.pop_back();
+    here = &current->coordinates;
+    dsa_switch_stack(&c.scheduler, current->stack_pointer);
+  }
+  if (!c.fault && c.barrier.members > 0) c.fault = "deadlock: threads wait at different barriers";
+  if (c.fault) throw std::runtime_error(std::string("dsa_kernels host run: ") + c.fault);
+}
+
+}  // namespace
+
+void fault(const char* what) {
+  cluster->fault = what;
+  yield();
+  __builtin_unreachable();
+}
+
+void block_barrier() { arrive_and_wait(current->block->barrier); }
+
+void cluster_arrive() {
+  if (current->cluster_phases_arrived++ != current->cluster_phases_waited) {
+    fault("arrived twice at the cluster barrier without waiting");
+  }
+  ++cluster->barrier.arrived;
+  release_if_complete(cluster->barrier);
+}
+
+void cluster_wait() {
+  if (++current->cluster_phases_waited <= cluster->barrier.phase) return;
+  cluster->barrier.waiting.push_back(current);
+  yield();
+}
+
+const uint32_t* warp_exchange(uint32_t value) {
+  Warp& warp = *current->warp;
+  if (warp.barrier.members != kLanes) fault("a warp collective with lanes missing");
+  uint32_t* offers = warp.offers[warp.barrier.phase % 2];
+  offers[current->lane] = value;
+  arrive_and_wait(warp.barrier);
+  return offers;
+}
+
+void* shared_in_block(const void* shared, int rank) {
+  if (rank < 0 || rank >= static_cast<int>(cluster->blocks.size())) fault("no such block");
+  Block& block = cluster->blocks[rank];
+  if (&block != current->block && current->cluster_phases_waited == 0) {
+    fault("used the shared memory of a block that may not have started");
+  }
+  if (block.barrier.members == 0) fault("used the shared memory of a block that has ended");
+  return reinterpret_cast<unsigned char*>(block.shared.data()) +
+         (static_cast<const unsigned char*>(shared) - here->shared);
+}
+
+void run_grid(void (*kernel)(const void*), const void* params, dim3 grid, dim3 block,
+              int shared_bytes, int cluster_blocks) {
+  static std::mutex one_launch_at_a_time;
+  const std::lock_guard lock(one_launch_at_a_time);
+  order.seed(1 + grid.x + shared_bytes);
+  Cluster c{kernel, params, std::vector<Block>(cluster_blocks), {}, {}, {}};
+  cluster = &c;
+  for (unsigned z = 0; z < grid.z; ++z) {
+    for (unsigned y = 0; y < grid.y; ++y) {
+      for (unsigned x = 0; x < grid.x; x += cluster_blocks) {
+        populate(c, dim3(x, y, z), grid, block, shared_bytes);
+        run_cluster(c);
+      }
+    }
+  }
+}
+
+}  // namespace dsa::host_run

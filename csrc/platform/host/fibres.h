@@ -1,0 +1,39 @@
+// Runs a kernel on the host, one fibre a lane and one cluster at a time.
+//
+// A fibre runs until it blocks at a barrier or a warp collective, and the order of the others is
+// shuffled, so code that assumes lanes or warps keep step gives wrong answers here. Shared memory
+// starts as garbage. This checks the source's logic, not code generation or memory ordering.
+#pragma once
+
+#include <cstdint>
+
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+};
+
+namespace dsa::host_run {
+
+inline constexpr int kLanes = DSA_HOST_RUN_LANES;
+
+struct Coordinates {
+  dim3 thread, block, block_size, grid_size;
+  unsigned char* shared;
+};
+
+// The running fibre's.
+extern const Coordinates* here;
+
+void block_barrier();
+void cluster_arrive();
+void cluster_wait();
+// Every lane of the warp offers a value; returns all of them, valid until the next collective.
+const uint32_t* warp_exchange(uint32_t value);
+void* shared_in_block(const void* shared, int rank);
+// Stops the launch, which then throws.
+[[noreturn]] void fault(const char* what);
+
+void run_grid(void (*kernel)(const void*), const void* params, dim3 grid, dim3 block,
+              int shared_bytes, int cluster_blocks);
+
+}  // namespace dsa::host_run

@@ -1,0 +1,45 @@
+// platform/runtime.cuh for the host run. It refuses the launches that a GPU would.
+#include "platform/runtime.cuh"
+
+#include <stdexcept>
+
+#include "targets.h"
+
+namespace dsa {
+
+// An H100 at 32 lanes and an MI355X at 64, with few multiprocessors so that small batches reach
+// every strategy.
+const DeviceInfo& query_device(int) {
+  static const DeviceInfo device{.index = 0,
+                                 .warp_size = kWarpSize,
+                                 .multiprocessors = 16,
+                                 .topk_shared_bytes = kHasClusters
+                                                          ? SGL_TOPK_DYNAMIC_SMEM_BYTES_SM90
+                                                          : SGL_TOPK_DYNAMIC_SMEM_BYTES_GFX950,
+                                 .max_cluster_blocks = kHasClusters ? 16 : 1,
+                                 .has_dependent_launch = false};
+  return device;
+}
+
+int resident_clusters(KernelHandle&, const LaunchShape& shape, const DeviceInfo& device) {
+  if (shape.cluster_blocks > device.max_cluster_blocks) return 0;
+  return device.multiprocessors / shape.cluster_blocks;
+}
+
+void launch(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gpu,
+            const void* params) {
+  const dim3 grid = shape.grid;
+  const unsigned threads = shape.block.x * shape.block.y * shape.block.z;
+  // HIP counts a grid's threads in 32 bits.
+  const bool grid_fits = grid.x >= 1 && uint64_t{grid.x} * shape.block.x <= UINT32_MAX &&
+                         grid.y >= 1 && grid.y <= 65535 && grid.z >= 1 && grid.z <= 65535;
+  if (!grid_fits || threads < 1 || threads > 1024 ||
+      shape.shared_bytes > gpu.device.topk_shared_bytes ||
+      shape.cluster_blocks > gpu.device.max_cluster_blocks || grid.x % shape.cluster_blocks) {
+    throw std::runtime_error("dsa_kernels host run: a GPU would refuse this launch");
+  }
+  host_run::run_grid(kernel.call, params, grid, shape.block, shape.shared_bytes,
+                     shape.cluster_blocks);
+}
+
+}  // namespace dsa

@@ -1,0 +1,53 @@
+// Launching a kernel. Every kernel takes one parameter struct by value.
+#pragma once
+
+#include "platform/context.h"
+#include "platform/device.cuh"
+
+namespace dsa {
+
+struct LaunchShape {
+  dim3 grid;
+  dim3 block;
+  int shared_bytes = 0;
+  int cluster_blocks = 1;  // Consecutive in grid.x.
+};
+
+// A kernel as the runtime sees it, with what it has been granted on each device.
+struct KernelHandle {
+  static constexpr int kMaxDevices = 64;
+
+  const void* entry;
+  void (*call)(const void* params);  // The host run's way in.
+  int shared_bytes_granted[kMaxDevices] = {};
+};
+
+// Both throw on failure. The context's device must be current.
+void launch(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gpu,
+            const void* params);
+// How many clusters of this shape can run at once; 0 if the device cannot place one.
+int resident_clusters(KernelHandle& kernel, const LaunchShape& shape, const DeviceInfo& device);
+
+template <class Params>
+Params params_of(void (*kernel)(Params));
+
+template <auto kKernel>
+KernelHandle& kernel_handle() {
+#if defined(DSA_PLATFORM_HOST_RUN)
+  using Params = decltype(params_of(kKernel));
+  static KernelHandle handle{nullptr,
+                             [](const void* p) { kKernel(*static_cast<const Params*>(p)); }};
+#else
+  static KernelHandle handle{reinterpret_cast<const void*>(kKernel), nullptr};
+#endif
+  return handle;
+}
+
+// The launch is dependent where the device allows: see wait_for_prior_kernels().
+template <auto kKernel>
+void launch(const LaunchShape& shape, const GpuContext& gpu,
+            const decltype(params_of(kKernel))& params) {
+  launch(kernel_handle<kKernel>(), shape, gpu, &params);
+}
+
+}  // namespace dsa

@@ -1,0 +1,172 @@
+"""Top-k. Every function here makes the same selection and differs in what it writes."""
+
+import torch
+from torch import Tensor
+
+from dsa_kernels import _native
+
+MAX_K = 2048
+
+
+def _new_indices(scores: Tensor, k: int, name: str) -> Tensor:
+    if not 1 <= k <= MAX_K:
+        raise ValueError(f"dsa_kernels: {name} must be from 1 to {MAX_K}, but is {k}")
+    return scores.new_empty((*scores.shape[:1], k), dtype=torch.int32)
+
+
+def _as_int32(values: Tensor | None) -> Tensor | None:
+    if values is None:
+        return None
+    if values.dtype == torch.int64:
+        values = values.clamp(-1, 2**31 - 1).int()
+    return values.contiguous()
+
+
+def topk(
+    scores: Tensor,
+    k: int,
+    *,
+    lengths: Tensor | None = None,
+    starts: Tensor | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Returns the positions of each row's k largest scores: int32 `[rows, k]`, ascending.
+
+    Row r selects from `scores[r, starts[r] : starts[r] + lengths[r]]`, by default all of it, and
+    positions count from its start. NaN ranks above +inf and ties go to the lower position. A row
+    shorter than k is padded with -1. `lengths` and `starts` are int32 or int64.
+    """
+    if out is None:
+        out = _new_indices(scores, k, "k")
+    elif out.shape[-1:] != (k,):
+        raise ValueError(f"dsa_kernels: out must have k = {k} columns, but has {list(out.shape)}")
+    _native.ops.topk(scores, out, _as_int32(lengths), _as_int32(starts))
+    return out
+
+
+def fast_topk(values: Tensor, topk: int, dim: int) -> tuple[Tensor, Tensor]:
+    """Upstream's wrapper of this name, which is unrelated to the op: torch's (values, indices)."""
+    if topk == 1:
+        return torch.max(values, dim=dim, keepdim=True)
+    return torch.topk(values, topk, dim=dim)
+
+
+def fast_topk_v2(
+    score: Tensor, lengths: Tensor, topk: int, row_starts: Tensor | None = None
+) -> Tensor:
+    """Returns each winner's position."""
+    indices = _new_indices(score, topk, "topk")
+    _native.ops.fast_topk(score, indices, lengths, row_starts)
+    return indices
+
+
+def fast_topk_transform_fused(
+    score: Tensor,
+    lengths: Tensor,
+    page_table_size_1: Tensor,
+    cu_seqlens_q: Tensor,
+    topk: int,
+    row_starts: Tensor | None = None,
+) -> Tensor:
+    """Returns `page_table_size_1[b, position]`, where `cu_seqlens_q` gives row r's request b."""
+    indices = _new_indices(score, topk, "topk")
+    _native.ops.fast_topk_transform_fused(
+        score, lengths, indices, page_table_size_1, cu_seqlens_q, row_starts
+    )
+    return indices
+
+
+def fast_topk_transform_ragged_fused(
+    score: Tensor,
+    lengths: Tensor,
+    topk_indices_offset: Tensor,
+    topk: int,
+    row_starts: Tensor | None = None,
+) -> Tensor:
+    """Returns `position + topk_indices_offset[r]`."""
+    indices = _new_indices(score, topk, "topk")
+    _native.ops.fast_topk_transform_ragged_fused(
+        score, lengths, indices, topk_indices_offset, row_starts
+    )
+    return indices
+
+
+def deepseek_v4_topk_transform_512(
+    scores: Tensor,
+    seq_lens: Tensor,
+    page_table: Tensor,
+    page_indices: Tensor,
+    page_size: int,
+    raw_indices: Tensor | None = None,
+    sort_output: bool = False,
+) -> None:
+    """As `topk_transform_paged`. Without `raw_indices`, `sort_output` orders by mapped value."""
+    _native.ops.deepseek_v4_topk_transform_512(
+        scores, seq_lens, page_table, page_indices, page_size, raw_indices, sort_output
+    )
+
+
+def topk_transform_paged(
+    scores: Tensor,
+    seq_lens: Tensor,
+    page_tables: Tensor | None,
+    out_page_indices: Tensor,
+    page_size: int,
+    out_raw_indices: Tensor | None = None,
+) -> None:
+    """Writes `page_tables[r, p // page_size] * page_size + p % page_size` for each winner p.
+
+    k is the width of `out_page_indices`. `out_raw_indices` receives p, slot for slot, and so does
+    `out_page_indices` when there is no table.
+    """
+    _native.ops.paged_topk(
+        scores, seq_lens, page_tables, out_page_indices, page_size, out_raw_indices, None, None
+    )
+
+
+def topk_transform_paged_v2(
+    scores: Tensor,
+    seq_lens: Tensor,
+    page_tables: Tensor | None,
+    out_page_indices: Tensor,
+    page_size: int,
+    metadata: Tensor | None,
+    out_raw_indices: Tensor | None = None,
+    *,
+    deterministic: bool = False,
+    trigger_at_entry: bool = False,
+) -> None:
+    """As `topk_transform_paged`. It needs no plan and is always deterministic."""
+    topk_transform_paged(
+        scores, seq_lens, page_tables, out_page_indices, page_size, out_raw_indices
+    )
+
+
+def topk_transform_packed_v2(
+    scores: Tensor,
+    seq_lens: Tensor,
+    page_tables: Tensor,
+    out_page_indices: Tensor,
+    page_size: int,
+    *,
+    row_starts: Tensor,
+    row_to_batch: Tensor | None = None,
+    deterministic: bool = False,
+) -> None:
+    """As `topk_transform_paged`, from `row_starts[r]` and through table row `row_to_batch[r]`."""
+    _native.ops.paged_topk(
+        scores, seq_lens, page_tables, out_page_indices, page_size, None, row_starts, row_to_batch
+    )
+
+
+def topk_transform_ragged_v2(
+    scores: Tensor,
+    seq_lens: Tensor,
+    *,
+    out_offsets: Tensor,
+    out_indices: Tensor,
+    row_starts: Tensor | None = None,
+    deterministic: bool = False,
+) -> None:
+    """Writes `position + out_offsets[r]`. k is the width of `out_indices`."""
+    _native.ops.ragged_topk(scores, seq_lens, out_offsets, out_indices, row_starts)

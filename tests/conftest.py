@@ -1,0 +1,26 @@
+import pytest
+import torch
+
+from backends import BACKENDS, TOPK_BACKENDS
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=[backend.as_param() for backend in BACKENDS])
+def backend(request):
+    with request.param.active() as active:
+        yield active
+
+
+@pytest.fixture(params=[backend.as_param() for backend in TOPK_BACKENDS])
+def topk_backend(request):
+    with request.param.active() as active:
+        yield active
