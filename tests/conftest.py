@@ -24,3 +24,9 @@ def backend(request):
 def topk_backend(request):
     with request.param.active() as active:
         yield active
+
+
+@pytest.fixture(params=[each.as_param() for each in TOPK_BACKENDS if each.device == "cuda"])
+def gpu_topk_backend(request):
+    with request.param.active() as active:
+        yield active

@@ -1,9 +1,117 @@
+"""The selection is exact whatever the scores hold."""
+
+import pytest
 import torch
 
-import dsa_kernels
-from dsa_kernels import reference
+from topk_checks import Batch, K, Output, shared
+from topk_scores import DISTRIBUTIONS, DTYPES, make_row
+
+# The row length and the rows of a call choose the strategy: whole or split, resident or streamed.
+GPU_SHAPES = [(length, rows) for length in (K + 1, 7000, 30000, 65536, 300001) for rows in (1, 8)]
+GPU_SHAPES += [(length, 41) for length in (7000, 30000, 131072)]
+CPU_SHAPES = [(K + 1, 41), (7000, 41), (65536, 1)]
+HOST_RUN_SHAPES = {
+    torch.float32: [(7000, 41), (40000, 41), (65536, 2)],
+    torch.bfloat16: [(20000, 41)],
+    torch.float16: [(5000, 41)],
+}
 
 
-def test_normal_scores(topk_backend):
-    scores = torch.randn(3, 5000, device=topk_backend.device)
-    assert torch.equal(dsa_kernels.topk(scores, 2048), reference.topk(scores, 2048))
+@shared
+def every_distribution(device, dtype, length, k, copies=1):
+    names = list(DISTRIBUTIONS) * copies
+    return Batch.of([make_row(name, length, k, device, dtype) for name in names], k, labels=names)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_distributions(topk_backend, dtype):
+    shapes = GPU_SHAPES if topk_backend.device == "cuda" else CPU_SHAPES
+    for length, rows in HOST_RUN_SHAPES[dtype] if topk_backend.lanes else shapes:
+        for batch in every_distribution(topk_backend.device, dtype, length, K).in_groups_of(rows):
+            batch.check()
+
+
+@pytest.mark.parametrize("k", [1, 2, 31, 512, 1000, 2047])
+def test_distributions_with_other_k(topk_backend, k):
+    batch = every_distribution(topk_backend.device, torch.float32, 20000, k)
+    if topk_backend.lanes:
+        batch[k % 2 :: 2].check()
+        return
+    batch.check()
+    if topk_backend.device == "cuda":
+        for length in (3000, 150000):
+            batch = every_distribution("cuda", torch.float32, length, k)
+            for part in [batch, *batch.in_groups_of(6)]:
+                part.check()
+
+
+@pytest.mark.parametrize("length", [8192, 100000])
+def test_distributions_in_a_batch_that_fills_the_gpu(gpu_topk_backend, length):
+    every_distribution("cuda", torch.float32, length, K, 7).check()
+
+
+def test_distributions_in_rows_of_a_million(gpu_topk_backend):
+    batch = every_distribution("cuda", torch.float32, 2**20, K)
+    for part in [batch, *batch.in_groups_of(1)]:
+        part.check()
+
+
+@shared
+def normal_rows(device, rows, length):
+    return Batch.of(list(torch.randn(rows, length, device=device)))
+
+
+def test_many_long_normal_rows(topk_backend):
+    normal_rows(topk_backend.device, 64 if topk_backend.device == "cuda" else 4, 262144).check()
+
+
+@shared
+def crowded_thresholds(device):
+    """The k-th score sits in a crowd: equal, or a few ulps apart. Its size passes each buffer's."""
+    rows, labels = [], []
+    for size in [2**power + step for power in range(5, 16) for step in (-1, 0, 1)]:
+        for ulps in (1, 16):
+            row = torch.rand(50000, device=device)
+            order = torch.randperm(len(row), device=device)
+            above = K - min(size // 2, K // 2)
+            row[order[:above]] += 100
+            row[order[above : above + size]] = 8 + torch.randint(ulps, (size,)).to(device) / 2**20
+            rows.append(row)
+            labels.append(f"{size} scores within {ulps} ulps")
+    return Batch.of(rows, labels=labels)
+
+
+def test_crowds_at_the_threshold(topk_backend):
+    batch = crowded_thresholds(topk_backend.device)
+    if topk_backend.lanes:
+        batch[4::3].check()
+        return
+    for part in [batch, *batch.in_groups_of(4)]:
+        part.check()
+
+
+@shared
+def all_patterns(device, dtype):
+    """Row i holds the 4,096 bit patterns from 4,096 i - 2,048, so some span a change of sign."""
+    patterns = (torch.arange(2**16, device=device) - 2048).short().view(dtype).view(16, -1)
+    return Batch.of([row[torch.randperm(4096, device=device)] for row in patterns], 2047)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_every_16_bit_pattern(topk_backend, dtype):
+    all_patterns(topk_backend.device, dtype).check()
+
+
+@shared
+def tied_rows(device, rows):
+    return Batch.of(list(torch.randn(rows, 40000, device=device).bfloat16()))
+
+
+def test_a_row_is_the_same_alone_and_in_a_batch(topk_backend):
+    batch = tied_rows(topk_backend.device, 300 if topk_backend.device == "cuda" else 36)
+    together = batch.select()
+    assert torch.equal(together, batch.expected)
+    for row in (0, len(batch) // 2, len(batch) - 1):
+        alone = Output(1, K, batch.device)
+        batch[row : row + 1].select(alone.tensor)
+        alone.assert_holds(together[row : row + 1])
