@@ -1,0 +1,1 @@
+"""Checks, then times, every kernel beside its peers. See docs/benchmarks.md."""

@@ -1,0 +1,67 @@
+"""What the runner needs of a kernel family."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+Call = Callable[[], Any]
+
+
+class Refused(Exception):
+    """The contender has no way to run this case."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    module: str  # The contender is absent if this does not import.
+    bind: Callable[[Any, Any], Call]  # (that module, a workload) to the call that is timed.
+    needs_gpu: bool = False
+    context: Callable[[], AbstractContextManager[None]] = nullcontext
+
+
+class Workload(ABC):
+    """One case's tensors."""
+
+    @abstractmethod
+    def is_right(self, output: Any, bit_for_bit: bool) -> bool:
+        """Whether a call that returned `output` did the job."""
+
+    def copies(self) -> list["Workload"]:
+        """What successive calls work on, in rotation."""
+        return [self]
+
+
+class Case(ABC):
+    contenders: ClassVar[Mapping[str, Contender]]
+    idempotent: ClassVar[bool] = True
+    times_host: ClassVar[bool] = False
+
+    set: str
+    calls: int = 50  # In one graph.
+    cold: bool = False
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def elements(self) -> int:
+        """The size of the job."""
+
+    @abstractmethod
+    def workload(self, device: str) -> Workload: ...
+
+    @abstractmethod
+    def smallest(self) -> "Case":
+        """A tiny case that makes the peers compile the same kernels. Hashable."""
+
+
+def short(count: int) -> str:
+    """131072 as 128K."""
+    for suffix, unit in (("M", 2**20), ("K", 2**10)):
+        if count % unit == 0:
+            return f"{count // unit}{suffix}"
+    return str(count)

@@ -1,0 +1,88 @@
+"""Checks and times one contender on one case, and makes the peers compile beforehand."""
+
+import functools
+import importlib
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
+
+import torch
+
+from benchmarks import timing
+from benchmarks.case import Case, Refused, Workload
+from benchmarks.results import OURS, Result
+
+Job = tuple[Case, str]
+
+
+def explain(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:400]
+
+
+@functools.cache
+def load(module: str) -> ModuleType | Exception:
+    try:
+        return importlib.import_module(module)
+    except Exception as error:  # A peer built for another torch or GPU fails in any way.
+        return error
+
+
+def compile_side_by_side(jobs: Iterable[Job], device: str) -> dict[Job, str]:
+    """Runs each peer once on a tiny case. Returns why any failed, by `(case.smallest(), name)`."""
+
+    def attempt(job: Job) -> str:
+        case, name = job
+        contender = case.contenders[name]
+        try:
+            contender.bind(load(contender.module), case.workload(device))()
+        except Refused:
+            pass
+        except Exception as error:
+            return explain(error)
+        return ""
+
+    wanted = dict.fromkeys(
+        (case.smallest(), name)
+        for case, name in jobs
+        if name not in (*OURS, "torch")
+        and isinstance(load(case.contenders[name].module), ModuleType)
+    )
+    with ThreadPoolExecutor(max(1, len(wanted))) as pool:
+        started = {job: pool.submit(attempt, job) for job in wanted if job[1] != "floor"}
+        # Triton compiles the floors inside this process, so they take turns.
+        errors = {job: attempt(job) for job in wanted if job not in started}
+        errors |= {job: future.result() for job, future in started.items()}
+    # No peer promises that its loader is thread-safe, so each failure gets a second try alone.
+    return {job: why for job, error in errors.items() if error and (why := attempt(job))}
+
+
+def measure(case: Case, name: str, workload: Workload, device: str) -> Result:
+    """Raises only when the process can no longer be trusted with the GPU."""
+    result = functools.partial(Result, case.set, case.name, name)
+    contender = case.contenders[name]
+    module = load(contender.module)
+    if isinstance(module, Exception):
+        return result("absent", note=explain(module))
+
+    with contender.context():
+        try:
+            calls = [contender.bind(module, copy) for copy in workload.copies()]
+            output = calls[0]()
+            right = name == "floor" or workload.is_right(output, bit_for_bit=name in OURS)
+        except Refused as refusal:
+            return result("refused", note=str(refusal))
+        except Exception as error:
+            if device == "cuda":
+                torch.cuda.synchronize()  # Raises again if the fault has spoilt the context.
+            return result("failed", note=explain(error))
+
+        if device == "cpu":
+            us, host_us = timing.cpu_time(calls), None
+        else:
+            us = timing.graph_time(calls, case.calls, case.cold)
+            host_us = timing.host_time(calls[0]) if case.times_host and name != "floor" else None
+
+    if right and name in OURS and case.idempotent:
+        # Back-to-back launches overlap, which can show a race that a single call hides.
+        right = workload.is_right(output, bit_for_bit=True)
+    return result("ok" if right else "wrong", round(us, 3), host_us and round(host_us, 3))

@@ -1,0 +1,56 @@
+"""The command line."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.results import CONTENDERS, SETS
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks", description="Checks, then times, each kernel and its peers."
+    )
+    parser.add_argument(
+        "--set", nargs="+", choices=SETS, dest="sets", help="sets of cases (default: all)"
+    )
+    parser.add_argument(
+        "--case",
+        nargs="+",
+        metavar="TEXT",
+        dest="cases",
+        help="only cases whose name holds all the words of some TEXT, such as 'decode 8x128K'",
+    )
+    parser.add_argument(
+        "--contender",
+        nargs="+",
+        choices=CONTENDERS,
+        dest="contenders",
+        help="only these (default: all but flashinfer)",
+    )
+    parser.add_argument(
+        "--flashinfer", action="store_true", help="add FlashInfer: 20 CPU minutes to compile"
+    )
+    parser.add_argument("--device", choices=["cuda", "cpu"], help="default: the GPU, if any")
+    parser.add_argument(
+        "--json",
+        type=Path,
+        default=Path("build/benchmark.json"),
+        metavar="FILE",
+        help="rewritten after each measurement (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--baseline",
+        type=Path,
+        metavar="FILE",
+        help="an earlier run, shown for the peers and floor that this one leaves out",
+    )
+    parser.add_argument(
+        "--compile-only", action="store_true", help="fill the peers' compile caches and stop"
+    )
+    options = parser.parse_args(arguments)
+    if options.baseline and not options.baseline.is_file():
+        parser.error(f"--baseline: no such file: {options.baseline}")
+    if options.baseline and options.baseline.resolve() == options.json.resolve():
+        parser.error("--json would overwrite --baseline")
+    return options

@@ -1,0 +1,137 @@
+"""The measuring process. It takes up the JSON file where an earlier process left it."""
+
+import argparse
+import faulthandler
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from benchmarks import environment, options, topk
+from benchmarks.case import Case
+from benchmarks.measure import Job, compile_side_by_side, measure
+from benchmarks.results import CONTENDERS, Result, Run
+
+CASES = [*topk.CASES]
+
+# Larger cases take gigabytes and minutes on a CPU, so there they run only when asked for.
+CPU_ELEMENTS = 2**25
+# A GPU measurement takes a second or two. One that takes this long has hung.
+HANG_SECONDS = 60
+CRASHES_ALLOWED = 3
+
+
+def select_cases(chosen: argparse.Namespace, device: str) -> list[Case]:
+    def is_named(case: Case) -> bool:
+        words = set(case.name.lower().split())
+        return any(words.issuperset(text.lower().split()) for text in chosen.cases)
+
+    if not chosen.sets and not chosen.cases:
+        return [case for case in CASES if device == "cuda" or case.elements <= CPU_ELEMENTS]
+    in_sets = [case for case in CASES if not chosen.sets or case.set in chosen.sets]
+    return [case for case in in_sets if not chosen.cases or is_named(case)]
+
+
+def select_jobs(chosen: argparse.Namespace, device: str) -> list[Job]:
+    names = set(chosen.contenders or CONTENDERS.keys() - {"flashinfer"})
+    names |= {"flashinfer"} if chosen.flashinfer else set()
+    return [
+        (case, name)
+        for case in select_cases(chosen, device)
+        for name, contender in case.contenders.items()
+        if name in names and (device == "cuda" or not contender.needs_gpu)
+    ]
+
+
+class Progress:
+    """Prints the table a row at a time, and each distinct failure once."""
+
+    def __init__(self, cases: Sequence[Case], baseline: Run | None) -> None:
+        self.cases, self.baseline = cases, baseline
+        self.columns: list[str] = []
+        self.notes: set[str] = set()
+
+    def show(self, run: Run, case: Case) -> None:
+        for result in run.row(case.name).values():
+            note = f"{result.contender} {result.status}: {result.note}"
+            if result.note and result.status != "refused" and note not in self.notes:
+                self.notes.add(note)
+                print(note)
+        run = run.borrowing(self.baseline or Run({}))
+        row = run.row(case.name)
+        columns = [name for name in CONTENDERS if name in row]
+        if columns != self.columns:
+            self.columns = columns
+            print(f"{'us a call (! = wrong)':36}", *(f"{c:>7}" for c in columns), "speedup")
+        cells = [f"{row[c].cell().replace(' wrong', '!'):>{max(7, len(c))}}" for c in columns]
+        cells.append(f"{speedup:6.2f}x" if (speedup := run.speedup(case.name)) else "")
+        if host := [f"{c} {row[c].host_us:.1f}" for c in columns if row[c].host_us]:
+            cells.append(f" host: {', '.join(host)}")
+        count = f"{self.cases.index(case) + 1}/{len(self.cases)}"
+        print(f"{count:>7} {case.name:28}", *cells)
+
+
+def start(jobs: Sequence[Job], device: str, path: Path) -> Run:
+    """A peer that did not compile is recorded now, or each of its cases would compile it again."""
+    run = Run(environment.describe(device))
+    print(*(f"{key} {value}" for key, value in run.environment.items()), sep=", ")
+    run.save(path)
+    errors = compile_side_by_side(jobs, device)
+    for case, name in jobs:
+        if error := errors.get((case.smallest(), name)):
+            run.results.append(Result(case.set, case.name, name, "failed", note=error))
+    return run
+
+
+def run_case(run: Run, case: Case, names: Sequence[str], device: str, path: Path) -> None:
+    torch.manual_seed(0)
+    workload = case.workload(device)
+    for name in names:
+        crashes = sum(r.contender == name and r.status == "crashed" for r in run.results)
+        if crashes >= CRASHES_ALLOWED:
+            note = f"not tried after {crashes} crashes"
+            run.results.append(Result(case.set, case.name, name, "failed", note=note))
+            continue
+        # This entry stands if the measurement never returns.
+        run.results.append(Result(case.set, case.name, name, "crashed"))
+        run.save(path)
+        if device == "cuda":
+            faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+        run.results[-1] = measure(case, name, workload, device)
+        faulthandler.cancel_dump_traceback_later()
+    run.save(path)
+
+
+def main(arguments: Sequence[str]) -> None:
+    chosen = options.parse(arguments)
+    if chosen.device == "cuda" and not torch.cuda.is_available():
+        sys.exit("--device cuda: torch sees no GPU")
+    device = chosen.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    jobs = select_jobs(chosen, device)
+    if not jobs:
+        names = ", ".join(case.name for case in CASES)
+        sys.exit(f"No case and contender on {device} match the filters. The cases are: {names}")
+    if device == "cuda":
+        torch.cuda.init()
+    if chosen.compile_only:
+        errors = compile_side_by_side(jobs, device)
+        for (_, name), error in errors.items():
+            print(f"{name} failed: {error}")
+        sys.exit(bool(errors))
+
+    cases = list(dict.fromkeys(case for case, _ in jobs))
+    progress = Progress(cases, chosen.baseline and Run.load(chosen.baseline))
+    run = Run.load(chosen.json) if chosen.json.exists() else start(jobs, device, chosen.json)
+    for case in cases:
+        done = run.row(case.name)
+        if names := [name for other, name in jobs if other is case and name not in done]:
+            run_case(run, case, names, device, chosen.json)
+            progress.show(run, case)
+    order = {case.name: index for index, case in enumerate(cases)}
+    run.results.sort(key=lambda result: order[result.case])
+    run.save(chosen.json)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,62 @@
+"""Microseconds per call."""
+
+import itertools
+import time
+from collections.abc import Sequence
+from statistics import median
+
+import torch
+
+from benchmarks.case import Call
+
+REPLAYS = 9
+# Twice the MI300X's last-level cache, and ten times the H100's.
+EVICTING_BYTES = 512 * 2**20
+# Too few to fill the launch queue, which would make the host wait for the GPU.
+EAGER_CALLS = 100
+# A CPU sample lasts at least the first; sampling stops early, at three samples, after the second.
+CPU_SAMPLE_SECONDS = 0.002
+CPU_CASE_SECONDS = 1.0
+
+
+def graph_time(calls: Sequence[Call], count: int, cold: bool) -> float:
+    """Replays a graph of `count` calls, taken from `calls` in rotation."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for call in itertools.islice(itertools.cycle(calls), count):
+            call()
+    evictor = torch.zeros(EVICTING_BYTES // 4 if cold else 0, device="cuda")
+    spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPLAYS)]
+    graph.replay()
+    for start, end in spans:
+        if cold:
+            evictor.sum()  # Reading leaves no dirty lines for the timed calls to write back.
+        start.record()
+        graph.replay()
+        end.record()
+    torch.cuda.synchronize()
+    return median(start.elapsed_time(end) for start, end in spans) * 1000 / count
+
+
+def _seconds(calls: Sequence[Call]) -> float:
+    start = time.perf_counter()
+    for call in calls:
+        call()
+    return time.perf_counter() - start
+
+
+def host_time(call: Call) -> float:
+    """What an eager GPU call costs the calling thread."""
+    samples = []
+    for _ in range(REPLAYS):
+        samples.append(_seconds([call] * EAGER_CALLS))
+        torch.cuda.synchronize()
+    return median(samples) * 1e6 / EAGER_CALLS
+
+
+def cpu_time(calls: Sequence[Call]) -> float:
+    batch = list(calls) * (1 + int(CPU_SAMPLE_SECONDS / _seconds(calls)))
+    samples: list[float] = []
+    while len(samples) < 3 or (len(samples) < REPLAYS and sum(samples) < CPU_CASE_SECONDS):
+        samples.append(_seconds(batch))
+    return median(samples) * 1e6 / len(batch)
