@@ -3,6 +3,8 @@
 #   DSA_TARGETS    names from the target table
 #   DSA_TORCH_DIR  the installed torch package
 #   DSA_PYTHON     the interpreter that has it
+#   DSA_SANITIZE   whether host code is built with AddressSanitizer and UBSan
+#   DSA_ROCM_ROOT, DSA_ROCM_DEVICE_LIBRARIES   for ROCm, whose clang is then the C++ compiler
 cmake_minimum_required(VERSION 3.24)
 project(dsa_kernels LANGUAGES CXX)
 
@@ -33,7 +35,18 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-strict-aliasing>"
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-lineinfo>")
 
-add_library(host_code OBJECT csrc/common_extension.cc ${DSA_HOST_SOURCES})
+if(DSA_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-O1;-g1;-fno-omit-frame-pointer>")
+  add_link_options(${sanitizers})
+endif()
+
+if(DSA_PLATFORM STREQUAL "rocm")
+  set(entry csrc/common_extension_rocm.cc)
+else()
+  set(entry csrc/common_extension.cc)
+endif()
+add_library(host_code OBJECT ${entry} ${DSA_HOST_SOURCES})
 target_link_directories(host_code PUBLIC ${DSA_TORCH_DIR}/lib)
 target_link_libraries(host_code PUBLIC torch_cpu ${CMAKE_DL_LIBS})
 
@@ -62,4 +75,30 @@ if(DSA_PLATFORM STREQUAL "cuda")
     CUDA_STANDARD 20
     CUDA_VISIBILITY_PRESET hidden)
   target_link_options(common_ops PRIVATE LINKER:--exclude-libs,ALL)
+endif()
+
+if(DSA_PLATFORM STREQUAL "rocm")
+  set(hipified ${PROJECT_BINARY_DIR}/hipified)
+  set(hip_sources ${DSA_KERNEL_SOURCES} ${DSA_GPU_RUNTIME_SOURCES})
+  list(TRANSFORM hip_sources REPLACE "^csrc/(.*)\\.cu$" "${hipified}/\\1.hip")
+  file(GLOB_RECURSE originals CONFIGURE_DEPENDS csrc/*)
+  add_custom_command(
+    OUTPUT ${hip_sources}
+    COMMAND ${DSA_PYTHON} build_scripts/hipify_sources.py csrc ${hipified}
+    DEPENDS ${originals} build_scripts/hipify_sources.py
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    VERBATIM)
+
+  # CMake's HIP language would link a HIP runtime. Compiled as C++, the library leaves HIP's
+  # symbols undefined, and the loader binds them to the runtime that torch uses.
+  list(TRANSFORM DSA_TARGETS PREPEND --offload-arch= OUTPUT_VARIABLE hip_options)
+  list(APPEND hip_options -xhip --rocm-path=${DSA_ROCM_ROOT} -isystem${DSA_ROCM_ROOT}/include
+       -mcode-object-version=5 --no-offload-compress)
+  if(DSA_ROCM_DEVICE_LIBRARIES)
+    list(APPEND hip_options --rocm-device-lib-path=${DSA_ROCM_DEVICE_LIBRARIES})
+  endif()
+  set_source_files_properties(${hip_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${hip_options}")
+  target_sources(common_ops PRIVATE ${hip_sources})
+  # The loader must know this library by its name, since it cannot be opened without a runtime.
+  set_target_properties(common_ops PROPERTIES OUTPUT_NAME common_ops_rocm)
 endif()

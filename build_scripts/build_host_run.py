@@ -13,9 +13,9 @@ ROOT = Path(__file__).resolve().parent.parent
 
 def build() -> Path:
     """Returns the folder that holds `libhost_run_32.so` and `libhost_run_64.so`."""
-    folder = ROOT / "build" / "host_run"
+    folder = ROOT / "build" / ("host_run_sanitized" if driver.SANITIZE else "host_run")
     configure = ["cmake", "-GNinja", "-S", str(ROOT), "-B", str(folder)]
-    subprocess.run([*configure, *driver.cmake_arguments("host_run", [])], check=True)
+    subprocess.run([*configure, *driver.cmake_arguments("host_run")], check=True)
     subprocess.run(["cmake", "--build", str(folder)], check=True)
     return folder
 

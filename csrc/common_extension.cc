@@ -1,4 +1,6 @@
 // The extension's entry for CUDA, the CPU and the host run.
+#include "common_extension.h"
+
 #include "ops/registry.h"
 
 DSA_EXPORT const char* dsa_kernels_platform() {

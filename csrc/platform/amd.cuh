@@ -8,6 +8,11 @@
 // HIP reads a second bound as waves per execution unit, not as blocks, so it is left out.
 #define DSA_KERNEL(threads, blocks_per_multiprocessor) __global__ __launch_bounds__(threads)
 
+// The device library's wavefront reductions. Older HIP headers do not declare them.
+extern "C" __device__ unsigned __ockl_wfred_add_u32(unsigned);
+extern "C" __device__ unsigned __ockl_wfred_min_u32(unsigned);
+extern "C" __device__ unsigned __ockl_wfred_max_u32(unsigned);
+
 namespace dsa {
 
 inline constexpr int kWarpSize = 64;

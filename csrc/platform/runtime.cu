@@ -7,19 +7,11 @@
 #include <tuple>
 
 #include "platform/runtime.cuh"
-#include "targets.h"
+#include "platform/target.h"
 
 namespace dsa {
 namespace {
 
-struct Target {
-  const char* name;
-  int warp_size;
-  bool has_clusters;
-  int topk_shared_bytes;
-};
-
-constexpr Target kTargets[] = {DSA_TARGET_ROWS};
 constexpr int kDefaultSharedBytes = 48 * 1024;  // A kernel must opt in to more.
 constexpr int kLargestCluster = 16;
 
@@ -41,13 +33,16 @@ std::string architecture(const cudaDeviceProp& properties) {
 
 const Target& built_target(const cudaDeviceProp& properties) {
   const std::string name = architecture(properties);
-  if (std::string(" " DSA_BUILT_TARGETS " ").find(" " + name + " ") != std::string::npos) {
-    for (const Target& target : kTargets) {
-      if (name == target.name) return target;
-    }
-  }
+  const Target* target = find_target(name);
+  if (target && is_built(*target)) return *target;
+
+  const std::string variable =
+      kPlatform == Platform::kRocm ? "AMDGPU_TARGET" : "TORCH_CUDA_ARCH_LIST";
+  const std::string remedy = target ? "Install the +" + name + " wheel, or build one: " + variable +
+                                          "=" + name + " pip install --no-build-isolation ."
+                                    : "No wheel supports that GPU; see docs/building.md.";
   throw std::runtime_error("dsa_kernels: this wheel has code for " DSA_BUILT_TARGETS ", but " +
-                           std::string(properties.name) + " is " + name);
+                           std::string(properties.name) + " is " + name + ". " + remedy);
 }
 
 DeviceInfo describe_device(int index) {
@@ -108,7 +103,7 @@ struct LaunchConfig : cudaLaunchConfig_t {
 
 const DeviceInfo& query_device(int index) {
   static std::atomic<const DeviceInfo*> known[KernelHandle::kMaxDevices];
-  if (index >= KernelHandle::kMaxDevices) {
+  if (index < 0 || index >= KernelHandle::kMaxDevices) {
     throw std::runtime_error("dsa_kernels: device index " + std::to_string(index) +
                              " is past the limit of " + std::to_string(KernelHandle::kMaxDevices));
   }

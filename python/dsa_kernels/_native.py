@@ -8,9 +8,11 @@ from pathlib import Path
 
 import torch
 
+from dsa_kernels import _gpu_runtime
+
 
 class Library:
-    """The C interface of csrc/ops/registry.h."""
+    """The C interface of csrc/ops/registry.h and csrc/common_extension.h."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -21,6 +23,18 @@ class Library:
         self.op_names: list[str] = [name.decode() for name in names]
         self.platform: str = self.handle.dsa_kernels_platform().decode()
         self.targets: list[str] = self.handle.dsa_kernels_targets().decode().split()
+
+    def target_shared_bytes(self, target: str) -> int:
+        """The top-k budget of a target, such as "gfx942"."""
+        return int(self.handle.dsa_kernels_topk_shared_bytes(target.encode()))
+
+    def device_shared_bytes(self, device: int) -> int:
+        """The top-k budget of a GPU. Raises as an op would if there is no code for that GPU."""
+        shared_bytes = ctypes.c_int()
+        self.handle.dsa_kernels_query_device.restype = ctypes.c_char_p
+        if error := self.handle.dsa_kernels_query_device(device, ctypes.byref(shared_bytes)):
+            raise RuntimeError(error.decode())
+        return shared_bytes.value
 
     def define(self, namespace: str, names: Iterable[str]) -> None:
         for name in names:
@@ -38,7 +52,24 @@ class Library:
             self.handle.dsa_kernels_limit_devices(0, 0)
 
 
-library = Library(Path(__file__).with_name("libcommon_ops.so"))
+def load(folder: Path) -> Library:
+    for_rocm, for_others = folder / "libcommon_ops_rocm.so", folder / "libcommon_ops.so"
+    # Only a checkout that was built in place for two platforms has both.
+    if for_rocm.exists() and (torch.version.hip or not for_others.exists()):
+        _gpu_runtime.require_matching_torch("rocm")
+        _gpu_runtime.expose_torchs_hip_runtime()
+        return Library(for_rocm)
+    if not for_others.exists():
+        raise ImportError(
+            f"dsa_kernels: {folder} holds no compiled library. Install the package with "
+            "`pip install --no-build-isolation .`, and keep the source folder off PYTHONPATH."
+        )
+    loaded = Library(for_others)
+    _gpu_runtime.require_matching_torch(loaded.platform)
+    return loaded
+
+
+library = load(Path(__file__).parent)
 library.define("dsa_kernels", library.op_names)
 
 # Wrappers read `_native.ops` at each call, so that tests can point them at the host run.
