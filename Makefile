@@ -1,0 +1,77 @@
+# Every target sets up what it needs, in $(VENV) and build/. docs/building.md describes them.
+
+PYTHON ?= python3
+VENV ?= .venv
+# Installed only if $(PYTHON) has no torch. The wheel itself takes any torch from 2.10.
+TORCH ?= torch==2.13.0
+WHEELS ?= sm90 gfx942 gfx950
+# Passed on to the program that a target runs: make demo ARGS="--scores scores.pt"
+ARGS ?=
+
+# What is installed here runs here, so it is built for this machine's GPU.
+export TORCH_CUDA_ARCH_LIST ?= native
+
+BIN := $(abspath $(VENV))/bin
+RUN := PATH="$(BIN):$$PATH"
+PIP_INSTALL := $(RUN) python -m pip install --quiet
+BUILD_INPUTS := CMakeLists.txt pyproject.toml setup.py build_scripts csrc python/dsa_kernels
+
+.DELETE_ON_ERROR:
+.NOTPARALLEL:
+.PHONY: demo test lint bench wheels test-sglang sanitize soak clean FORCE
+
+demo: $(VENV)/installed
+	$(RUN) python -m dsa_kernels $(ARGS)
+
+test: $(VENV)/extra-test
+	$(RUN) python -m pytest $(ARGS)
+
+lint: $(VENV)/group-lint
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	find csrc tests -regex '.*\.\(cc\|cu\|cuh\|h\)' | $(RUN) xargs clang-format --dry-run --Werror
+
+bench: $(VENV)/installed
+	$(RUN) python -m benchmarks $(ARGS)
+
+wheels: $(VENV)/group-build $(VENV)/group-release
+	$(RUN) python -m build_scripts.build_wheel $(WHEELS)
+
+test-sglang: $(VENV)/extra-test
+	$(RUN) bash tests/sglang/run.sh $(ARGS)
+
+sanitize: $(VENV)/extra-test
+	$(RUN) python tests/sanitize.py $(ARGS)
+
+soak: $(VENV)/extra-test
+	$(RUN) python tests/soak.py $(ARGS)
+
+clean:
+	rm -rf build dist python/*.egg-info python/dsa_kernels/*.so
+
+$(VENV)/created:
+	$(PYTHON) -m build_scripts.create_venv "$(VENV)" "$(TORCH)"
+	touch $@
+
+.PRECIOUS: $(VENV)/group-% $(VENV)/extra-%
+$(VENV)/group-%: $(VENV)/created pyproject.toml
+	$(PIP_INSTALL) --group $*
+	touch $@
+
+# The name resolves to the copy that is already installed.
+$(VENV)/extra-%: $(VENV)/installed
+	$(PIP_INSTALL) "dsa-kernels[$*]"
+	touch $@
+
+$(VENV)/installed: $(VENV)/group-build $(VENV)/build-inputs
+	@echo "Compiling dsa-kernels. This takes a few minutes."
+	$(PIP_INSTALL) --no-build-isolation --no-deps --force-reinstall .
+	touch $@
+
+# Rewritten only when a setting changes, or a source is edited, added or deleted.
+$(VENV)/build-inputs: $(VENV)/created FORCE
+	@{ env | grep -E '^(DSA_KERNELS_PLATFORM|TORCH_CUDA_ARCH_LIST|AMDGPU_TARGET|CUDA_HOME|ROCM_PATH)='; \
+	   command -v nvcc; command -v hipcc; \
+	   find $(BUILD_INPUTS) -type f ! -name '*.pyc' ! -name '*.so' -exec cksum {} +; } | sort > $@.new
+	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi

@@ -1,0 +1,32 @@
+"""Creates the Makefile's virtual environment, with a torch in it.
+
+python -m build_scripts.create_venv FOLDER TORCH_REQUIREMENT
+"""
+
+import importlib.util
+import site
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+
+def create(folder: Path, torch_requirement: str) -> None:
+    """Shares this interpreter's packages if torch is among them: that torch suits this GPU."""
+    venv.create(folder, symlinks=True, with_pip=True)
+    pip_install = [str(folder / "bin" / "python"), "-m", "pip", "install", "--quiet"]
+    subprocess.run([*pip_install, "pip>=25.3"], check=True)
+    if importlib.util.find_spec("torch"):
+        # --system-site-packages would miss them where this interpreter is itself in a venv.
+        packages = Path(sysconfig.get_path("purelib", "posix_prefix", {"base": str(folder)}))
+        shared = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+        shared += site.getsitepackages()
+        lines = [f"import site; site.addsitedir({path!r})\n" for path in shared]
+        (packages / "shared-packages.pth").write_text("".join(lines))
+        torch_requirement = "torch>=2.10"
+    subprocess.run([*pip_install, torch_requirement], check=True)
+
+
+if __name__ == "__main__":
+    create(Path(sys.argv[1]), sys.argv[2])
