@@ -1,45 +1,103 @@
+// Top-k on the CPU: shares the rows, or slices of a few long ones, among torch's threads.
 #include <algorithm>
-#include <numeric>
+#include <atomic>
+#include <memory>
 #include <vector>
 
+#include "kernels/topk/cpu_isa.h"
+#include "kernels/topk/cpu_select.h"
 #include "kernels/topk/row.h"
 
 namespace dsa::topk {
 namespace {
 
-template <class Score>
-void select_row(const Params& params, const Row& row) {
-  std::vector<int32_t> positions(row.length);
-  std::iota(positions.begin(), positions.end(), 0);
-  if (row.length > params.k) {
-    const Score* scores = row.scores<Score>(params);
-    const auto outranks = [&](int32_t a, int32_t b) {
-      return std::pair(order_key(to_float(scores[a])), b) >
-             std::pair(order_key(to_float(scores[b])), a);
-    };
-    std::nth_element(positions.begin(), positions.begin() + params.k, positions.end(), outranks);
-    positions.resize(params.k);
-    std::sort(positions.begin(), positions.end());
+using cpu::Selection;
+
+// A slice has a fixed cost of about 20,000 scores, and waking a thread costs more.
+constexpr int32_t kShortestSlice = 1 << 17;
+// Threads claim at least this many scores and outputs at once.
+constexpr int32_t kSmallestClaim = 1 << 14;
+
+// `winners` is null for a row of at most k, where every position wins. The copies let the compiler
+// keep the fields in registers while it stores.
+void write_row(const Params params, const Row row, const int32_t* winners) {
+  const int count = min(row.length, params.k);
+  for (int slot = 0; slot < count; ++slot) {
+    const int32_t position = winners ? winners[slot] : slot;
+    row.write(params, slot, position, row.map(params, position));
   }
-  int slot = 0;
-  for (const int32_t position : positions) {
-    row.write(params, slot++, position, row.map(params, position));
-  }
-  for (; slot < params.k; ++slot) row.write(params, slot, -1, -1);
+  for (int slot = count; slot < params.k; ++slot) row.write(params, slot, -1, -1);
   if (params.sort_by_value) {
     auto* out = reinterpret_cast<uint32_t*>(params.out) + int64_t{row.index} * params.k;
-    std::sort(out, out + params.k);
+    std::sort(out, out + count);
   }
+}
+
+template <class Score>
+void select(Selection<Score>& selection, const Score* scores, int32_t begin, int32_t end) {
+  cpu::run_vectorised([&]()
+                          __attribute__((always_inline)) { selection.select(scores, begin, end); });
+}
+
+// Calls task(selection, i) for each i below `count`. Lengths vary, so threads claim work as they
+// go instead of taking equal shares.
+template <class Score, class Task>
+void for_each(const CpuContext& cpu, int k, int32_t count, int32_t claim, const Task& task) {
+  std::atomic<int32_t> next = 0;
+  cpu.parallel_for(min(cpu.threads(), ceil_div(count, claim)), 1, [&](int64_t, int64_t) {
+    const auto selection = std::make_unique<Selection<Score>>(k);
+    for (int32_t first; (first = next.fetch_add(claim)) < count;) {
+      for (int32_t i = first; i < min(first + claim, count); ++i) task(*selection, i);
+    }
+  });
+}
+
+template <class Score>
+void select_row(const Params& params, const Row& row, Selection<Score>& selection) {
+  if (row.length <= params.k) return write_row(params, row, nullptr);
+  select(selection, row.scores<Score>(params), 0, row.length);
+  write_row(params, row, selection.winners());
+}
+
+// With more threads than rows: a row's winners are the best of its slices' winners.
+template <class Score>
+void select_by_slices(const Params& params, const CpuContext& cpu, int most_slices) {
+  const int k = params.k;
+  const auto slices_of = [&](const Row& row) {
+    return std::clamp(row.length / kShortestSlice, 1, most_slices);
+  };
+  std::vector<Row> rows;
+  for (int32_t index = 0; index < params.rows; ++index) rows.emplace_back(params, index);
+  std::vector<int32_t> slice_winners(rows.size() * most_slices * k);
+  for_each<Score>(cpu, k, params.rows * most_slices, 1, [&](auto& selection, int32_t task) {
+    const Row& row = rows[task / most_slices];
+    const int slices = slices_of(row), slice = task % most_slices;
+    if (slice >= slices) return;
+    if (slices == 1) return select_row(params, row, selection);
+    const auto edge = [&](int64_t at) { return static_cast<int32_t>(row.length * at / slices); };
+    select(selection, row.scores<Score>(params), edge(slice), edge(slice + 1));
+    std::copy_n(selection.winners(), k, &slice_winners[task * k]);
+  });
+  for_each<Score>(cpu, k, params.rows, 1, [&](auto& selection, int32_t index) {
+    const Row& row = rows[index];
+    if (slices_of(row) == 1) return;
+    const int32_t* lists = &slice_winners[index * most_slices * k];
+    cpu::run_vectorised([&]() __attribute__((always_inline)) {
+      selection.merge(row.scores<Score>(params), lists, slices_of(row));
+    });
+    write_row(params, row, selection.winners());
+  });
 }
 
 }  // namespace
 
 void run_cpu(const Params& params, const CpuContext& cpu) {
   visit_float_type(params.score_type, [&]<class Score>(Score) {
-    cpu.parallel_for(params.rows, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        select_row<Score>(params, Row(params, static_cast<int32_t>(row)));
-      }
+    const int most_slices = min(cpu.threads() / params.rows, params.width / kShortestSlice);
+    if (most_slices > 1) return select_by_slices<Score>(params, cpu, most_slices);
+    const int32_t claim = ceil_div(kSmallestClaim, params.width + params.k);
+    for_each<Score>(cpu, params.k, params.rows, claim, [&](auto& selection, int32_t index) {
+      select_row(params, Row(params, index), selection);
     });
   });
 }

@@ -1,0 +1,82 @@
+// Scores as integer keys, and the loops over them. Plain C++, in shapes that compilers vectorise.
+#pragma once
+
+#include <limits>
+#include <type_traits>
+
+#include "kernels/topk/cpu_isa.h"
+#include "platform/scalar.h"
+
+namespace dsa::topk::cpu {
+
+// A score's bits as a signed integer of the same width, and the bits of its infinity.
+template <class Score>
+using Key = std::conditional_t<sizeof(Score) == 4, int32_t, int16_t>;
+template <class Score>
+inline constexpr Key<Score> kInfinity = std::is_same_v<Score, float>     ? 0x7f800000
+                                        : std::is_same_v<Score, Float16> ? 0x7c00
+                                                                         : 0x7f80;
+
+// Keys in the order of the scores: every NaN just above +inf, and the two zeros equal. Integers
+// keep 16-bit scores narrow, and do not depend on whether the thread flushes denormals.
+template <class Score>
+DSA_ALWAYS_INLINE Key<Score> key_of(const Score& score) {
+  using K = Key<Score>;
+  const K bits = bit_cast<K>(score);
+  const K magnitude = bits & std::numeric_limits<K>::max();
+  const K sign = bits >> (8 * sizeof(K) - 1);
+  const K number = (magnitude ^ sign) - sign;
+  return magnitude > kInfinity<Score> ? K{kInfinity<Score> + 1} : number;
+}
+
+inline constexpr int kBlock = 64;
+
+// Bit i tells whether key_of(scores[i]) >= floor, for a block of scores. This is the one loop that
+// sees every score, so it compares their bits without making keys: a floor above zero is reached
+// by larger bits, and any other by non-negative bits or a smaller magnitude. NaN reaches them all.
+template <class Score>
+DSA_ALWAYS_INLINE uint64_t mask_from(const Score* scores, Key<Score> floor) {
+  using K = Key<Score>;
+  constexpr K kMagnitude = std::numeric_limits<K>::max();
+  const K flip = floor > 0 ? 0 : kMagnitude;  // Turns a negative score into -1 - magnitude.
+  const K below = floor > 0 ? floor - 1 : floor - 2;
+  int8_t reaches[kBlock];
+  for (int i = 0; i < kBlock; ++i) {
+    const K bits = bit_cast<K>(scores[i]);
+    reaches[i] = -((K(bits ^ flip) > below) | (K(bits & kMagnitude) > kInfinity<Score>));
+  }
+  uint64_t mask = 0;
+  for (int i = 0; i < kBlock; i += 16) mask |= sign_bits_of_16(reaches + i) << i;
+  return mask;
+}
+
+template <class K>
+DSA_ALWAYS_INLINE int count_from(const K* keys, int count, K lowest) {
+  K reached = 0;  // As narrow as the keys, to use every lane.
+  for (int i = 0; i < count; ++i) reached += keys[i] >= lowest;
+  return reached;
+}
+
+// A key that `rank` of the keys reach or, where a tie rules that out, the key of that rank.
+// Bisection takes at most one pass for each bit of a key, whatever the keys are.
+template <class K>
+DSA_ALWAYS_INLINE K find_cut(const K* keys, int count, int rank) {
+  K low = keys[0], high = keys[0];
+  for (int i = 0; i < count; ++i) {
+    low = min(low, keys[i]);
+    high = max(high, keys[i]);
+  }
+  while (low < high) {
+    const K middle = static_cast<K>((int64_t{low} + high + 1) >> 1);
+    const int reached = count_from(keys, count, middle);
+    if (reached == rank) return middle;
+    if (reached > rank) {
+      low = middle;
+    } else {
+      high = middle - 1;
+    }
+  }
+  return low;
+}
+
+}  // namespace dsa::topk::cpu
