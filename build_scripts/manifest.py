@@ -11,12 +11,21 @@ VERSION = "0.1.0"
 
 # Paths are relative to csrc/. Every platform compiles the host sources.
 HOST_SOURCES = (
+    "ops/arguments.cc",
     "ops/context.cc",
+    "ops/metadata_copy.cc",
+    "ops/rotary.cc",
     "ops/topk.cc",
+    "kernels/metadata_copy/cpu.cc",
+    "kernels/rotary/cpu.cc",
     "kernels/topk/cpu.cc",
 )
 # nvcc compiles these as they are, HIP after hipify, and the host run as plain C++.
-KERNEL_SOURCES = ("kernels/topk/topk.cu",)
+KERNEL_SOURCES = (
+    "kernels/metadata_copy/metadata_copy.cu",
+    "kernels/rotary/rotary.cu",
+    "kernels/topk/topk.cu",
+)
 GPU_RUNTIME_SOURCES = ("platform/runtime.cu",)
 HOST_RUN_SOURCES = ("platform/host/fibres.cc", "platform/host/runtime.cc")
 

@@ -46,8 +46,7 @@ void* current_stream(int device) {
 
 }  // namespace
 
-TorchGpu::TorchGpu(const torch::stable::Tensor& tensor) : tensor_(tensor) {
-  const int index = tensor.get_device_index();
+TorchGpu::TorchGpu(int index) {
   stream = nullptr;
   if (kPlatform != Platform::kHostRun) {
     guard_.emplace(index);
@@ -60,8 +59,14 @@ TorchGpu::TorchGpu(const torch::stable::Tensor& tensor) : tensor_(tensor) {
 
 void* TorchGpu::scratch(size_t bytes) {
   const int64_t size = static_cast<int64_t>(bytes);
-  scratch_.push_back(
-      torch::stable::new_empty(tensor_, {size}, torch::headeronly::ScalarType::Byte));
+  const int64_t stride = 1;
+  const bool is_cpu = kPlatform == Platform::kHostRun;
+  AtenTensorHandle tensor = nullptr;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(
+      1, &size, &stride, aoti_torch_dtype_uint8(),
+      is_cpu ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda(), device.index,
+      &tensor));
+  scratch_.emplace_back(tensor);
   return scratch_.back().mutable_data_ptr();
 }
 #endif

@@ -23,31 +23,37 @@ class TorchCpu final : public CpuContext {
   void parallel_for(int64_t count, int64_t grain, const RangeTask& task) const override;
 };
 
-// While it lives, the tensor's device is current. Its stream is torch's current one there.
+// While it lives, the device is current. Its stream is torch's current one there.
 class TorchGpu final : public GpuContext {
  public:
-  explicit TorchGpu(const torch::stable::Tensor& tensor);
+  explicit TorchGpu(int index);
   void* scratch(size_t bytes) override;
 
  private:
-  const torch::stable::Tensor& tensor_;
   std::optional<torch::stable::accelerator::DeviceGuard> guard_;
   // torch's allocator hands a freed block only to later work on the same stream.
   std::vector<torch::stable::Tensor> scratch_;
 };
 
+inline constexpr int kCpuDevice = -1;  // torch's index for it. GPUs count from 0.
+
 // Calls the `run_cpu` or `run_gpu` that the kernel family declares beside `Params`.
 template <class Params>
-void run_on_device_of(const torch::stable::Tensor& tensor, const Params& params) {
-  if (kPlatform != Platform::kHostRun && tensor.is_cpu()) return run_cpu(params, TorchCpu());
+void run_on_device(int index, const Params& params) {
+  if (kPlatform != Platform::kHostRun && index == kCpuDevice) return run_cpu(params, TorchCpu());
   if constexpr (kPlatform == Platform::kCpu) {
     STD_TORCH_CHECK(false,
                     "dsa_kernels: this wheel has only the CPU backend, but the tensors are on a "
                     "GPU. Install a wheel built for it (docs/building.md).");
   } else {
-    TorchGpu gpu(tensor);
+    TorchGpu gpu(index);
     run_gpu(params, gpu);
   }
+}
+
+template <class Params>
+void run_on_device_of(const torch::stable::Tensor& tensor, const Params& params) {
+  run_on_device(tensor.is_cpu() ? kCpuDevice : tensor.get_device_index(), params);
 }
 
 }  // namespace dsa::ops

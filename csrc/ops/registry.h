@@ -9,6 +9,8 @@
 #include <string>
 
 #include "ops/context.h"
+#include "ops/metadata_copy.h"
+#include "ops/rotary.h"
 #include "ops/topk.h"
 #include "targets.h"
 
@@ -22,8 +24,19 @@ struct Op {
   void (*boxed)(StableIValue*, uint64_t, uint64_t);
 };
 
+// An op's function takes either its arguments one by one, or `Arguments` to read them from.
+template <auto kFunction>
+void call_boxed(StableIValue* stack, uint64_t argument_count, uint64_t output_count) {
+  if constexpr (std::is_invocable_v<decltype(kFunction), Arguments&>) {
+    BoxedArguments arguments(stack, argument_count);
+    kFunction(arguments);
+  } else {
+    (TORCH_BOX(kFunction))(stack, argument_count, output_count);
+  }
+}
+
 inline constexpr Op kOps[] = {
-#define DSA_OP(name, arguments) {#name, #name "(" arguments ") -> ()", TORCH_BOX(&name)},
+#define DSA_OP(name, arguments) {#name, #name "(" arguments ") -> ()", call_boxed<&name>},
 #include "ops/schemas.def"
 #undef DSA_OP
 };

@@ -16,12 +16,45 @@ using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
 using OptionalTensor = std::optional<Tensor>;
 
+enum class Access { kRead, kWrite };
+
 // Python sees a RuntimeError.
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void refuse(const Parts&... parts) {
   std::ostringstream message;
   ((message << "dsa_kernels: ") << ... << parts);
   throw std::runtime_error(message.str());
+}
+
+inline std::string listed(torch::headeronly::IntHeaderOnlyArrayRef values) {
+  std::string text;
+  for (const int64_t value : values) text += (text.empty() ? "" : ", ") + std::to_string(value);
+  return "[" + text + "]";
+}
+
+inline std::string device_name(int index) {
+  return index < 0 ? "cpu" : "cuda:" + std::to_string(index);
+}
+
+inline std::string dtype_name(ScalarType type) {
+  switch (type) {
+    case ScalarType::Short:
+      return "int16";
+    case ScalarType::Int:
+      return "int32";
+    case ScalarType::Long:
+      return "int64";
+    case ScalarType::Half:
+      return "float16";
+    case ScalarType::BFloat16:
+      return "bfloat16";
+    case ScalarType::Float:
+      return "float32";
+    case ScalarType::Double:
+      return "float64";
+    default:
+      return torch::headeronly::toString(type);
+  }
 }
 
 // A tensor argument under the name that its caller knows. It may be an absent optional.
@@ -74,41 +107,26 @@ class Argument {
     refuse(name_, " must be contiguous, but has shape ", shape(), " and strides ", strides());
   }
 
-  std::string shape() const { return listed(tensor_->sizes()); }
-  std::string strides() const { return listed(tensor_->strides()); }
-
-  std::string device() const {
-    return tensor_->is_cuda() ? "cuda:" + std::to_string(tensor_->get_device_index()) : "cpu";
-  }
-
-  std::string dtype() const {
-    switch (const ScalarType type = tensor_->scalar_type()) {
-      case ScalarType::Short:
-        return "int16";
-      case ScalarType::Int:
-        return "int32";
-      case ScalarType::Long:
-        return "int64";
-      case ScalarType::Half:
-        return "float16";
-      case ScalarType::BFloat16:
-        return "bfloat16";
-      case ScalarType::Float:
-        return "float32";
-      case ScalarType::Double:
-        return "float64";
-      default:
-        return torch::headeronly::toString(type);
+  // As torch's in-place ops do, this refuses expanded tensors and trusts other strides.
+  void require_distinct_elements() const {
+    const auto sizes = tensor_->sizes();
+    const auto steps = tensor_->strides();
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      if (steps[i] != 0 || sizes[i] <= 1 || tensor_->numel() == 0) continue;
+      refuse(name_, " must not repeat elements, as it is written, but has strides ", strides());
     }
   }
 
- private:
-  static std::string listed(torch::headeronly::IntHeaderOnlyArrayRef values) {
-    std::string text;
-    for (const int64_t value : values) text += (text.empty() ? "" : ", ") + std::to_string(value);
-    return "[" + text + "]";
+  std::string shape() const { return listed(tensor_->sizes()); }
+  std::string strides() const { return listed(tensor_->strides()); }
+
+  std::string dtype() const { return dtype_name(tensor_->scalar_type()); }
+
+  std::string device() const {
+    return device_name(tensor_->is_cuda() ? tensor_->get_device_index() : -1);
   }
 
+ private:
   const char* name_ = "";
   const Tensor* tensor_ = nullptr;
 };

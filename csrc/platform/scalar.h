@@ -23,6 +23,8 @@ struct BFloat16 {
   uint16_t bits;
 };
 
+constexpr int size_of(FloatType type) { return type == FloatType::kFloat32 ? 4 : 2; }
+
 // Calls `visit` with a value of the C++ type that `type` names.
 template <class Visitor>
 decltype(auto) visit_float_type(FloatType type, Visitor&& visit) {
@@ -68,6 +70,54 @@ DSA_HOST_DEVICE float to_float(Float16 value) {
   return wide;
 #else
   return static_cast<float>(bit_cast<_Float16>(value.bits));
+#endif
+}
+
+DSA_HOST_DEVICE float fused_multiply_add(float a, float b, float c) {
+#if defined(__CUDA_ARCH__)
+  return __fmaf_rn(a, b, c);
+#else
+  return __builtin_fmaf(a, b, c);
+#endif
+}
+
+// Rounds the result of an arithmetic operation to nearest even, denormals included. Processors
+// disagree on a NaN's sign and payload, so each NaN becomes the one that NVIDIA GPUs always give:
+// every bit set but the sign.
+template <class Element>
+DSA_HOST_DEVICE Element round_to(float result);
+
+template <>
+DSA_HOST_DEVICE float round_to<float>(float result) {
+#if defined(__CUDA_ARCH__)
+  return result;
+#else
+  return bit_cast<float>(result != result ? 0x7fffffffu : bit_cast<uint32_t>(result));
+#endif
+}
+
+template <>
+DSA_HOST_DEVICE Float16 round_to<Float16>(float result) {
+#if defined(__CUDA_ARCH__)
+  Float16 narrow;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(result));
+  return narrow;
+#else
+  const auto narrow = bit_cast<uint16_t>(static_cast<_Float16>(result));
+  return {result != result ? uint16_t{0x7fff} : narrow};
+#endif
+}
+
+template <>
+DSA_HOST_DEVICE BFloat16 round_to<BFloat16>(float result) {
+#if defined(__CUDA_ARCH__)
+  BFloat16 narrow;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(result));
+  return narrow;
+#else
+  const auto bits = bit_cast<uint32_t>(result);
+  const uint32_t rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  return {static_cast<uint16_t>(result != result ? 0x7fff : rounded)};
 #endif
 }
 

@@ -1,6 +1,18 @@
 """Exact, ahead-of-time compiled kernels for sparse-attention serving."""
 
-from dsa_kernels import _upstream, reference
+from dsa_kernels import _fake, _upstream, reference  # noqa: F401 (importing _fake registers the fakes)
+from dsa_kernels._metadata_copy import (
+    Metadata,
+    bind_metadata_copy,
+    copy_metadata,
+    fused_metadata_copy_cuda,
+    fused_metadata_copy_multi_cuda,
+)
+from dsa_kernels._rotary import (
+    FusedSetKVBufferArg,
+    apply_rope_with_cos_sin_cache_inplace,
+    rotary_embedding,
+)
 from dsa_kernels._topk import (
     deepseek_v4_topk_transform_512,
     fast_topk,
@@ -13,14 +25,24 @@ from dsa_kernels._topk import (
     topk_transform_paged_v2,
     topk_transform_ragged_v2,
 )
+from dsa_kernels._upstream import install
 
 __all__ = [
+    "FusedSetKVBufferArg",
+    "Metadata",
+    "apply_rope_with_cos_sin_cache_inplace",
+    "bind_metadata_copy",
+    "copy_metadata",
     "deepseek_v4_topk_transform_512",
     "fast_topk",
     "fast_topk_transform_fused",
     "fast_topk_transform_ragged_fused",
     "fast_topk_v2",
+    "fused_metadata_copy_cuda",
+    "fused_metadata_copy_multi_cuda",
+    "install",
     "reference",
+    "rotary_embedding",
     "topk",
     "topk_transform_packed_v2",
     "topk_transform_paged",

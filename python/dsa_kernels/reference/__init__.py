@@ -1,5 +1,7 @@
 """What every kernel must compute, in plain PyTorch. Slow, short, and exact."""
 
+from dsa_kernels.reference._metadata_copy import copy_metadata
+from dsa_kernels.reference._rotary import rotate, store
 from dsa_kernels.reference._topk import paged_topk, ragged_topk, row_to_batch, topk
 
-__all__ = ["paged_topk", "ragged_topk", "row_to_batch", "topk"]
+__all__ = ["copy_metadata", "paged_topk", "ragged_topk", "rotate", "row_to_batch", "store", "topk"]

@@ -1,0 +1,87 @@
+// Rotary position embedding, with an optional store of keys and values into a KV cache.
+//
+// Pair i of a head is its elements (i, i + width / 2) in the neox style, else (2i, 2i + 1). A token
+// whose position is outside the cache is not rotated, and one whose slot is outside the buffers is
+// not stored.
+#pragma once
+
+#include "platform/context.h"
+#include "platform/scalar.h"
+
+namespace dsa::rotary {
+
+// Of any one operand. It keeps a token's threads countable in 32 bits.
+inline constexpr int64_t kMaxTokenElements = int64_t{1} << 24;
+
+// [rows, heads, head_size] with unit inner stride. Absent where `data` is null.
+struct Heads {
+  char* data = nullptr;
+  int64_t row_bytes = 0;
+  int64_t head_bytes = 0;
+
+  bool operator==(const Heads&) const = default;
+
+  DSA_HOST_DEVICE char* at(int64_t row, int32_t head) const {
+    return data + row * row_bytes + head * head_bytes;
+  }
+};
+
+// An int32 or int64 for each token.
+struct Indices {
+  const char* data = nullptr;
+  int64_t stride_bytes = 0;
+  bool is_int64 = false;
+
+  DSA_HOST_DEVICE int64_t operator[](int64_t token) const {
+    const char* element = data + token * stride_bytes;
+    if (is_int64) return *reinterpret_cast<const int64_t*>(element);
+    return *reinterpret_cast<const int32_t*>(element);
+  }
+};
+
+struct Operand {
+  Heads in;
+  Heads out;     // A row for each token. `in` itself for a rotation in place.
+  Heads buffer;  // A row for each slot.
+  int32_t heads = 0;
+  FloatType type = FloatType::kFloat32;  // The operands' types are all equally wide.
+};
+
+enum Role { kQuery, kKey, kValue, kRoles };  // Values are stored and never rotated.
+
+struct Params {
+  Operand operands[kRoles];
+  int64_t tokens = 0;
+  int32_t head_size = 0;
+  int32_t width = 0;  // The leading elements of a head that rotate. Even.
+  bool is_neox = false;
+  // Otherwise whole heads move to `out` and `buffer`, and head_size is even.
+  bool is_in_place = true;
+
+  Indices positions;
+  const char* cache = nullptr;  // [cache_rows, width]: cosines, then sines
+  int64_t cache_row_bytes = 0;
+  int64_t cache_rows = 0;
+  FloatType cache_type = FloatType::kFloat32;
+
+  Indices slots;
+  int64_t slot_count = 0;
+};
+
+DSA_HOST_DEVICE bool is_within(int64_t index, int64_t count) {
+  return static_cast<uint64_t>(index) < static_cast<uint64_t>(count);
+}
+
+// The one order of operations, which makes every backend give the same bits.
+template <class Element>
+DSA_HOST_DEVICE void rotate_pair(Element& x, Element& y, float cosine, float sine) {
+  const float wide_x = to_float(x);
+  const float wide_y = to_float(y);
+  x = round_to<Element>(fused_multiply_add(wide_x, cosine, -(wide_y * sine)));
+  y = round_to<Element>(fused_multiply_add(wide_y, cosine, wide_x * sine));
+}
+
+void run_cpu(const Params& params, const CpuContext& cpu);
+void run_gpu(const Params& params, GpuContext& gpu);
+
+}  // namespace dsa::rotary

@@ -1,0 +1,79 @@
+"""Rotary position embedding, in place."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from dsa_kernels import _check, _native
+
+
+class _KVStore(Protocol):
+    """What we read of `FusedSetKVBufferArg`. SGLang passes a class of its own."""
+
+    value: Tensor
+    k_buffer: Tensor
+    v_buffer: Tensor
+    cache_loc: Tensor
+
+
+@dataclass
+class FusedSetKVBufferArg:
+    """Stores token t's rotated key and its `value` in row `cache_loc[t]` of the two buffers."""
+
+    value: Tensor
+    k_buffer: Tensor
+    v_buffer: Tensor
+    cache_loc: Tensor
+
+
+def _require_rows(name: str, indices: Tensor, table_name: str, table: Tensor) -> None:
+    if _check.can_read(indices):
+        rows = table.size(0)
+        holds = (indices >= 0) & (indices < rows)
+        _check.require(holds, name, indices, f"one of the {rows} rows of {table_name}", "token")
+
+
+def rotary_embedding(
+    positions: Tensor,
+    query: Tensor,
+    key: Tensor | None,
+    head_size: int,
+    cos_sin_cache: Tensor,
+    is_neox: bool = True,
+) -> None:
+    """Rotates the front of each head of `query` and `key` by row `positions[t]` of the cache.
+
+    Both are `[tokens, heads, head_size]` or `[tokens, heads * head_size]`, with `[batch, seq]` for
+    `tokens` if `positions` is 2-D. A token whose position is outside the cache stays as it is.
+    """
+    if _check.ENABLED:
+        _require_rows("positions", positions, "cos_sin_cache", cos_sin_cache)
+    _native.ops.rotary_embedding(positions, query, key, head_size, cos_sin_cache, is_neox)
+
+
+def apply_rope_with_cos_sin_cache_inplace(
+    q: Tensor,
+    k: Tensor,
+    cos_sin_cache: Tensor,
+    positions: Tensor,
+    *,
+    is_neox: bool,
+    rope_dim: int = 0,
+    fused_args: _KVStore | None = None,
+) -> None:
+    """Rotates `q` and `k`, each `[tokens, heads, head_size]`, and may store into a KV cache too.
+
+    `rope_dim` is 0 or the cache's width. A `cache_loc` outside the buffers stores nothing.
+    """
+    if _check.ENABLED:
+        _require_rows("positions", positions, "cos_sin_cache", cos_sin_cache)
+        if fused_args is not None:
+            _require_rows("cache_loc", fused_args.cache_loc, "k_buffer", fused_args.k_buffer)
+            _require_rows("cache_loc", fused_args.cache_loc, "v_buffer", fused_args.v_buffer)
+    store = (
+        (None, None, None, None)
+        if fused_args is None
+        else (fused_args.value, fused_args.k_buffer, fused_args.v_buffer, fused_args.cache_loc)
+    )
+    _native.ops.apply_rope_inplace(q, k, cos_sin_cache, positions, is_neox, rope_dim, *store)
