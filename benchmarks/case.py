@@ -28,6 +28,9 @@ class Workload(ABC):
     def is_right(self, output: Any, bit_for_bit: bool) -> bool:
         """Whether a call that returned `output` did the job."""
 
+    def reset(self) -> None:  # noqa: B027
+        """Undoes what earlier calls did in place."""
+
     def copies(self) -> list["Workload"]:
         """What successive calls work on, in rotation."""
         return [self]

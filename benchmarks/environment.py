@@ -1,5 +1,6 @@
 """The hardware and versions that a run's times belong to."""
 
+import contextlib
 import datetime
 import importlib.metadata
 import platform
@@ -9,7 +10,7 @@ import torch
 
 from dsa_kernels import _native
 
-DISTRIBUTIONS = {"dsa-kernels", "sglang", "sglang-kernel", "flashinfer-python", "triton"}
+DISTRIBUTIONS = ["dsa-kernels", "sglang", "sglang-kernel", "flashinfer-python", "triton"]
 
 
 def _cpu_name() -> str:
@@ -19,11 +20,10 @@ def _cpu_name() -> str:
 
 
 def describe(device: str) -> dict[str, str]:
-    versions = {
-        name: distribution.version
-        for name in sorted(DISTRIBUTIONS)
-        for distribution in importlib.metadata.distributions(name=name)
-    }
+    versions = {}
+    for name in DISTRIBUTIONS:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
     return {
         "device": device,
         "hardware": torch.cuda.get_device_name() if device == "cuda" else _cpu_name(),

@@ -64,16 +64,18 @@ def measure(case: Case, name: str, workload: Workload, device: str) -> Result:
     if isinstance(module, Exception):
         return result("absent", note=explain(module))
 
+    synchronize = torch.get_device_module(device).synchronize
     with contender.context():
         try:
+            workload.reset()
             calls = [contender.bind(module, copy) for copy in workload.copies()]
+            synchronize()  # SGLang may read its plan before it waits for the preceding kernel.
             output = calls[0]()
             right = name == "floor" or workload.is_right(output, bit_for_bit=name in OURS)
         except Refused as refusal:
             return result("refused", note=str(refusal))
         except Exception as error:
-            if device == "cuda":
-                torch.cuda.synchronize()  # Raises again if the fault has spoilt the context.
+            synchronize()  # Raises again if the fault has spoilt the context.
             return result("failed", note=explain(error))
 
         if device == "cpu":

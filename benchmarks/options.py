@@ -48,6 +48,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser.add_argument(
         "--compile-only", action="store_true", help="fill the peers' compile caches and stop"
     )
+    parser.add_argument("--note", metavar="TEXT", help="recorded beside the versions")
     options = parser.parse_args(arguments)
     if options.baseline and not options.baseline.is_file():
         parser.error(f"--baseline: no such file: {options.baseline}")

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import environment, options, topk
+from benchmarks import environment, metadata_copy, options, rotary, topk
 from benchmarks.case import Case
 from benchmarks.measure import Job, compile_side_by_side, measure
 from benchmarks.results import CONTENDERS, Result, Run
 
-CASES = [*topk.CASES]
+CASES = [*topk.CASES, *rotary.CASES, *metadata_copy.CASES]
 
 # Larger cases take gigabytes and minutes on a CPU, so there they run only when asked for.
 CPU_ELEMENTS = 2**25
@@ -72,11 +72,11 @@ class Progress:
         print(f"{count:>7} {case.name:28}", *cells)
 
 
-def start(jobs: Sequence[Job], device: str, path: Path) -> Run:
+def start(jobs: Sequence[Job], device: str, chosen: argparse.Namespace) -> Run:
     """A peer that did not compile is recorded now, or each of its cases would compile it again."""
-    run = Run(environment.describe(device))
+    run = Run(environment.describe(device) | ({"note": chosen.note} if chosen.note else {}))
     print(*(f"{key} {value}" for key, value in run.environment.items()), sep=", ")
-    run.save(path)
+    run.save(chosen.json)
     errors = compile_side_by_side(jobs, device)
     for case, name in jobs:
         if error := errors.get((case.smallest(), name)):
@@ -110,10 +110,10 @@ def main(arguments: Sequence[str]) -> None:
     device = chosen.device or ("cuda" if torch.cuda.is_available() else "cpu")
     jobs = select_jobs(chosen, device)
     if not jobs:
-        names = ", ".join(case.name for case in CASES)
-        sys.exit(f"No case and contender on {device} match the filters. The cases are: {names}")
+        known = ", ".join(case.name for case in CASES)
+        sys.exit(f"No case and contender on {device} match the filters. The cases are: {known}")
     if device == "cuda":
-        torch.cuda.init()
+        torch.cuda.synchronize()  # Starts the GPU runtime before any thread does.
     if chosen.compile_only:
         errors = compile_side_by_side(jobs, device)
         for (_, name), error in errors.items():
@@ -122,7 +122,7 @@ def main(arguments: Sequence[str]) -> None:
 
     cases = list(dict.fromkeys(case for case, _ in jobs))
     progress = Progress(cases, chosen.baseline and Run.load(chosen.baseline))
-    run = Run.load(chosen.json) if chosen.json.exists() else start(jobs, device, chosen.json)
+    run = Run.load(chosen.json) if chosen.json.exists() else start(jobs, device, chosen)
     for case in cases:
         done = run.row(case.name)
         if names := [name for other, name in jobs if other is case and name not in done]:

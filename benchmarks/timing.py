@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Sequence
 from statistics import median
+from typing import Any
 
 import torch
 
@@ -13,7 +14,7 @@ REPLAYS = 9
 # Twice the MI300X's last-level cache, and ten times the H100's.
 EVICTING_BYTES = 512 * 2**20
 # Too few to fill the launch queue, which would make the host wait for the GPU.
-EAGER_CALLS = 100
+EAGER_CALLS = 50
 # A CPU sample lasts at least the first; sampling stops early, at three samples, after the second.
 CPU_SAMPLE_SECONDS = 0.002
 CPU_CASE_SECONDS = 1.0
@@ -26,7 +27,8 @@ def graph_time(calls: Sequence[Call], count: int, cold: bool) -> float:
         for call in itertools.islice(itertools.cycle(calls), count):
             call()
     evictor = torch.zeros(EVICTING_BYTES // 4 if cold else 0, device="cuda")
-    spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPLAYS)]
+    new_event: Any = torch.cuda.Event
+    spans = [[new_event(enable_timing=True) for _ in range(2)] for _ in range(REPLAYS)]
     graph.replay()
     for start, end in spans:
         if cold:
@@ -35,7 +37,8 @@ def graph_time(calls: Sequence[Call], count: int, cold: bool) -> float:
         graph.replay()
         end.record()
     torch.cuda.synchronize()
-    return median(start.elapsed_time(end) for start, end in spans) * 1000 / count
+    milliseconds: list[float] = [start.elapsed_time(end) for start, end in spans]
+    return median(milliseconds) * 1000 / count
 
 
 def _seconds(calls: Sequence[Call]) -> float:
