@@ -8,6 +8,10 @@
 cmake_minimum_required(VERSION 3.24)
 project(dsa_kernels LANGUAGES CXX)
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "dsa-kernels needs GCC 12 or later, for _Float16. Install it and set CXX=g++-12.")
+endif()
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -66,6 +70,7 @@ install(TARGETS common_ops LIBRARY DESTINATION dsa_kernels)
 
 if(DSA_PLATFORM STREQUAL "cuda")
   list(TRANSFORM DSA_TARGETS REPLACE "sm([0-9]+)" "\\1-real" OUTPUT_VARIABLE CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
   enable_language(CUDA)
   target_sources(common_ops PRIVATE ${DSA_KERNEL_SOURCES} ${DSA_GPU_RUNTIME_SOURCES})
   # With the runtime linked statically the wheel needs no libcudart and loads under any torch.
@@ -79,12 +84,11 @@ endif()
 
 if(DSA_PLATFORM STREQUAL "rocm")
   set(hipified ${PROJECT_BINARY_DIR}/hipified)
-  set(hip_sources ${DSA_KERNEL_SOURCES} ${DSA_GPU_RUNTIME_SOURCES})
-  list(TRANSFORM hip_sources REPLACE "^csrc/(.*)\\.cu$" "${hipified}/\\1.hip")
-  file(GLOB_RECURSE originals CONFIGURE_DEPENDS csrc/*)
+  set(originals ${DSA_KERNEL_SOURCES} ${DSA_GPU_RUNTIME_SOURCES})
+  list(TRANSFORM originals REPLACE "^(.+)\\.cu$" "${hipified}/\\1.hip" OUTPUT_VARIABLE hip_sources)
   add_custom_command(
     OUTPUT ${hip_sources}
-    COMMAND ${DSA_PYTHON} build_scripts/hipify_sources.py csrc ${hipified}
+    COMMAND ${DSA_PYTHON} build_scripts/hipify_sources.py ${hipified} ${originals}
     DEPENDS ${originals} build_scripts/hipify_sources.py
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     VERBATIM)

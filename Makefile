@@ -18,7 +18,8 @@ BUILD_INPUTS := CMakeLists.txt pyproject.toml setup.py build_scripts csrc python
 
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: demo test lint bench wheels test-sglang sanitize soak clean FORCE
+.PHONY: demo test lint lint-ci bench wheels test-wheels test-asan test-sglang sanitize soak
+.PHONY: validate clean FORCE
 
 demo: $(VENV)/installed
 	$(RUN) python -m dsa_kernels $(ARGS)
@@ -32,11 +33,22 @@ lint: $(VENV)/group-lint
 	$(RUN) mypy
 	find csrc tests -regex '.*\.\(cc\|cu\|cuh\|h\)' | $(RUN) xargs clang-format --dry-run --Werror
 
+lint-ci: build/actionlint/ready
+	PATH="$(abspath build/actionlint/bin):$$PATH" actionlint
+	build/actionlint/bin/shellcheck .ci/run build_scripts/*.sh
+
 bench: $(VENV)/installed
 	$(RUN) python -m benchmarks $(ARGS)
 
 wheels: $(VENV)/group-build $(VENV)/group-release
 	$(RUN) python -m build_scripts.build_wheel $(WHEELS)
+
+test-wheels: wheels $(VENV)/extra-test build/torch-oldest/ready build/torch-newest/ready \
+             build/hip-runtime/ready
+	$(RUN) python -m pytest tests/wheels $(ARGS)
+
+test-asan: $(VENV)/extra-test
+	$(RUN) bash build_scripts/test_under_sanitizers.sh $(ARGS)
 
 test-sglang: $(VENV)/extra-test
 	$(RUN) bash tests/sglang/run.sh $(ARGS)
@@ -47,11 +59,38 @@ sanitize: $(VENV)/extra-test
 soak: $(VENV)/extra-test
 	$(RUN) python tests/soak.py $(ARGS)
 
+# Tests and times the wheel that $(PYTHON) has installed, on this machine's GPU. Compiles nothing.
+validate:
+	$(PYTHON) -m pip show dsa-kernels
+	$(PYTHON) -m dsa_kernels info
+	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no GPU")'
+	$(PYTHON) -m build_scripts.create_venv build/validate "$(TORCH)"
+	build/validate/bin/python -m pip install --quiet "dsa-kernels[test]"
+	build/validate/bin/python -m pytest -m gpu
+	build/validate/bin/python -m benchmarks $(ARGS)
+
 clean:
 	rm -rf build dist python/*.egg-info python/dsa_kernels/*.so
 
 $(VENV)/created:
 	$(PYTHON) -m build_scripts.create_venv "$(VENV)" "$(TORCH)"
+	touch $@
+
+build/torch-oldest/ready: REQUIREMENT := torch==2.10.0
+build/torch-newest/ready: REQUIREMENT := torch
+build/torch-%/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet "pip>=25.3"
+	$(@D)/bin/python -m pip install --quiet --upgrade --group build $(REQUIREMENT) hypothesis numpy pytest
+	touch $@
+
+# A real libamdhip64 to load the ROCm wheels against.
+build/hip-runtime/ready:
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge hip-runtime-amd=6.3.3
+	touch $@
+
+build/actionlint/ready:
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge actionlint shellcheck
 	touch $@
 
 .PRECIOUS: $(VENV)/group-% $(VENV)/extra-%

@@ -39,8 +39,7 @@ def detect_platform() -> str:
 def cuda_settings() -> dict[str, object]:
     return {
         "DSA_TARGETS": ";".join(targets.cuda_targets()),
-        "CMAKE_CUDA_COMPILER": toolchains.find_nvcc()
-        or sys.exit("A CUDA build needs nvcc. Put it on PATH, or set CUDA_HOME."),
+        "CMAKE_CUDA_COMPILER": toolchains.require_nvcc(),
     }
 
 

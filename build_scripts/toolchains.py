@@ -20,8 +20,12 @@ def find_nvcc() -> str | None:
     return shutil.which(os.environ.get("CUDACXX") or "nvcc", path=os.pathsep.join(folders))
 
 
-def cuda_version(nvcc: str) -> str:
-    banner = subprocess.check_output([nvcc, "--version"], text=True)
+def require_nvcc() -> str:
+    return find_nvcc() or sys.exit("A CUDA build needs nvcc. Put it on PATH, or set CUDA_HOME.")
+
+
+def cuda_version() -> str:
+    banner = subprocess.check_output([require_nvcc(), "--version"], text=True)
     return str(re.findall(r"release (\d+\.\d+)", banner)[0])
 
 
@@ -50,7 +54,8 @@ def rocm_at(root: Path) -> Rocm | None:
     folders = [root / "lib/llvm/bin", root / "llvm/bin"]
     if chosen := os.environ.get("HIP_CLANG_PATH"):
         folders = [Path(chosen)]
-    compiler = first_existing(*(folder / "clang++" for folder in folders))
+    names = ("clang++", "amdclang++")
+    compiler = first_existing(*(folder / name for folder in folders for name in names))
     has_headers = (root / "include/hip/hip_runtime.h").exists()
     return Rocm(root, compiler) if compiler and has_headers else None
 

@@ -1,0 +1,95 @@
+"""Checks a wheel's library and each of its GPU code objects, without a GPU.
+
+python -m build_scripts.audit WHEEL TARGET...
+"""
+
+import argparse
+import re
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from build_scripts import code_objects, manifest
+from build_scripts.code_objects import Contents, Kernel
+
+FAMILIES = ("topk", "copy", "rotary")
+# torch's core, and what every Linux has. No GPU runtime: CUDA's is static and HIP's is torch's.
+ALLOWED_LIBRARIES = re.compile(
+    r"(libtorch_cpu|libstdc\+\+|libgcc_s|libc|libm|libdl|librt|libpthread|ld-linux[-\w]*)\.so[.\d]*"
+)
+TARGETS = {target.name: target for target in manifest.TARGETS}
+
+
+def library_faults(library: Contents) -> Iterator[str]:
+    for needed in library.needed_libraries:
+        if not ALLOWED_LIBRARIES.fullmatch(needed):
+            yield f"needs {needed}, which is not on the allow-list"
+    for path in library.search_paths:
+        yield f"searches {path} for libraries"
+
+
+def kernel_faults(kernel: Kernel, target: manifest.Target) -> Iterator[str]:
+    if not any(family in kernel.name for family in FAMILIES):
+        yield f"is named after none of {', '.join(FAMILIES)}"
+    if kernel.warp_size != target.warp_size:
+        yield f"has {kernel.warp_size} lanes, not {target.warp_size}"
+    if kernel.spilled_registers:
+        yield f"spills {kernel.spilled_registers} registers"
+    shared_bytes = kernel.static_shared_bytes + target.topk_shared_bytes
+    if shared_bytes > target.block_shared_bytes:
+        yield f"may use {shared_bytes} bytes of shared memory; {target.block_shared_bytes} fit"
+
+
+def target_faults(library: Contents, target: manifest.Target) -> Iterator[str]:
+    kernels = {kernel.name: kernel for kernel in library.kernels if kernel.target == target.name}
+    for family in FAMILIES:
+        if not any(family in name for name in kernels):
+            yield f"has no {family} kernel"
+    for name in sorted(library.registered_kernels - kernels.keys()):
+        yield f"has no code for {name}, which the host registers"
+    for name in sorted(kernels.keys() - library.registered_kernels):
+        yield f"has code for {name}, which the host does not register"
+    for name, kernel in kernels.items():
+        yield from (f"{name} {fault}" for fault in kernel_faults(kernel, target))
+
+
+def faults(library: Contents, targets: list[str]) -> Iterator[str]:
+    yield from library_faults(library)
+    for name in sorted({kernel.target for kernel in library.kernels} - set(targets)):
+        yield f"has code for {name}, which was not asked for"
+    for name in targets:
+        yield from (f"{name}: {fault}" for fault in target_faults(library, TARGETS[name]))
+
+
+def read_wheel(wheel: Path) -> Contents:
+    with zipfile.ZipFile(wheel) as archive, tempfile.TemporaryDirectory() as scratch:
+        libraries = [name for name in archive.namelist() if re.search(r"\.so[.\d]*$", name)]
+        if len(libraries) != 1:
+            sys.exit(f"{wheel.name} must hold one library, but holds {libraries}")
+        return code_objects.read(Path(archive.extract(libraries[0], scratch)))
+
+
+def require_sound(wheel: Path, targets: list[str]) -> None:
+    library = read_wheel(wheel)
+    if found := list(faults(library, targets)):
+        sys.exit("\n  ".join([f"{wheel.name} fails the audit:", *found]))
+    print(f"{wheel.name} passes the audit. It needs {', '.join(library.needed_libraries)}.")
+    for target in targets:
+        for family in FAMILIES:
+            kernels = [k for k in library.kernels if k.target == target and family in k.name]
+            print(
+                f"  {target} {family}: {len(kernels)} kernels, at most "
+                f"{max(kernel.registers for kernel in kernels)} registers and "
+                f"{max(kernel.stack_bytes for kernel in kernels)} bytes of stack a thread",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wheel", type=Path)
+    parser.add_argument("targets", nargs="+", choices=TARGETS)
+    chosen = parser.parse_args()
+    require_sound(chosen.wheel, chosen.targets)

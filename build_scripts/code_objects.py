@@ -1,0 +1,96 @@
+"""Reads what a compiled library needs and what GPU code it holds."""
+
+import importlib.metadata
+import io
+import re
+import struct
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgpack
+from elftools.elf.elffile import ELFFile
+
+BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str  # Mangled.
+    target: str
+    warp_size: int
+    registers: int
+    static_shared_bytes: int
+    stack_bytes: int
+    spilled_registers: int | None  # NVIDIA's code objects do not record it.
+
+
+@dataclass(frozen=True)
+class Contents:
+    needed_libraries: list[str]
+    search_paths: list[str]
+    registered_kernels: set[str]  # Those that the host side can launch.
+    kernels: list[Kernel]
+
+
+def bundled_code_objects(bundles: bytes) -> Iterator[tuple[str, bytes]]:
+    """Each source file leaves a bundle: a count, then offset, size and name of each entry."""
+    for magic in re.finditer(BUNDLE_MAGIC, bundles):
+        header = io.BytesIO(bundles[magic.end() :])
+        for _ in range(*struct.unpack("<Q", header.read(8))):
+            offset, size, name_size = struct.unpack("<3Q", header.read(24))
+            name = header.read(name_size).decode()
+            if "amdgcn" in name:
+                start = magic.start() + offset
+                yield name.rpartition("--")[2], bundles[start : start + size]
+
+
+def amd_kernels(bundles: bytes) -> Iterator[Kernel]:
+    for target, code_object in bundled_code_objects(bundles):
+        notes = ELFFile(io.BytesIO(code_object)).get_section_by_name(".note").iter_notes()
+        [metadata] = (note["n_descdata"] for note in notes if note["n_name"] == "AMDGPU")
+        for kernel in msgpack.unpackb(metadata)["amdhsa.kernels"]:
+            yield Kernel(
+                name=kernel[".name"],
+                target=target,
+                warp_size=kernel[".wavefront_size"],
+                registers=kernel[".vgpr_count"],
+                static_shared_bytes=kernel[".group_segment_fixed_size"],
+                stack_bytes=kernel[".private_segment_fixed_size"],
+                spilled_registers=kernel[".vgpr_spill_count"] + kernel[".sgpr_spill_count"],
+            )
+
+
+def nvidia_kernels(library: Path) -> Iterator[Kernel]:
+    files = importlib.metadata.files("nvidia-cuda-cuobjdump") or []
+    [cuobjdump] = (str(file.locate()) for file in files if file.name == "cuobjdump")
+    listing = subprocess.check_output([cuobjdump, "--dump-resource-usage", library], text=True)
+    usage = r"Function (\S+):\s+REG:(\d+) STACK:(\d+) SHARED:(\d+)"
+    for code_object in listing.split("arch = sm_")[1:]:
+        target = "sm" + code_object.split()[0]
+        for name, registers, stack, shared in re.findall(usage, code_object):
+            yield Kernel(name, target, 32, int(registers), int(shared), int(stack), None)
+
+
+def read(library: Path) -> Contents:
+    elf = ELFFile(io.BytesIO(library.read_bytes()))
+    kernels = []
+    if bundles := elf.get_section_by_name(".hip_fatbin"):
+        kernels += list(amd_kernels(bundles.data()))
+    if elf.get_section_by_name(".nv_fatbin"):
+        kernels += list(nvidia_kernels(library))
+    tags = list(elf.get_section_by_name(".dynamic").iter_tags())
+    # The host side registers each kernel with the runtime by its mangled name.
+    strings = elf.get_section_by_name(".rodata").data()
+    return Contents(
+        needed_libraries=[tag.needed for tag in tags if hasattr(tag, "needed")],
+        search_paths=[
+            getattr(tag, kind)
+            for tag in tags
+            for kind in ("rpath", "runpath")
+            if hasattr(tag, kind)
+        ],
+        registered_kernels={name.decode() for name in re.findall(rb"(_ZN3dsa[\w.]+)\0", strings)},
+        kernels=kernels,
+    )

@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Runs the CPU backend and the host run under AddressSanitizer and UBSan: make test-asan
+# Arguments replace the choice of tests.
+set -euo pipefail
+
+site=$PWD/build/sanitized
+export DSA_KERNELS_SANITIZE=1 DSA_KERNELS_PLATFORM=cpu
+rm -rf "$site"
+python -m pip install --quiet --no-build-isolation --no-deps --target "$site" .
+python -m build_scripts.build_host_run
+
+# Python is not instrumented, so the runtime must load first, and libstdc++ with it so that the
+# runtime finds the exception functions that it wraps.
+preload="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)"
+# Python leaks by design, and the host run's fibres switch stacks without telling the runtime.
+export ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0
+export UBSAN_OPTIONS=print_stacktrace=1
+
+if (($# == 0)); then
+  set -- tests/test_*properties.py tests/test_topk_{arguments,mappings,shapes}.py \
+    tests/test_{metadata_copy,rotary}*.py
+fi
+# A report ends the process, so pytest must not hold on to the standard error stream.
+LD_PRELOAD=$preload PYTHONPATH=$site python -m pytest --capture=sys -m "not gpu" "$@"

@@ -1,0 +1,124 @@
+"""Every way to install works outside the checkout, under the oldest torch and the newest."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from installs import CPU_TESTS, ROOT, install, output, release_wheel, run
+
+from build_scripts import audit, code_objects, manifest
+
+OPS = re.findall(r"^DSA_OP\(\s*(\w+)", (ROOT / "csrc/ops/schemas.def").read_text(), re.MULTILINE)
+
+DESCRIBE = """
+import json, sys, torch, dsa_kernels
+from dsa_kernels._native import library
+
+for namespace in ("dsa_kernels", "sgl_kernel"):
+    for name in sys.argv[1:]:
+        for key in ("CPU", "CUDA"):
+            assert torch.library.get_kernel(f"{namespace}::{name}", key)
+scores = torch.randn(4, 20000)
+assert torch.equal(dsa_kernels.topk(scores, 2048), dsa_kernels.reference.topk(scores, 2048))
+print(json.dumps([str(library.path), library.op_names, library.platform, library.targets]))
+"""
+
+
+def python_of(age):
+    return ROOT / "build" / f"torch-{age}" / "bin" / "python"
+
+
+def torch_version(python):
+    return output(run(python, "-c", "import importlib.metadata as m; print(m.version('torch'))"))
+
+
+def assert_works(installed, platform, targets):
+    described = json.loads(output(installed.run("-c", DESCRIBE, *OPS)))
+    assert described == [str(installed.library), OPS, platform, targets]
+    assert (installed.folder / "dsa_kernels" / "py.typed").exists()
+
+
+def test_the_oldest_torch_is_the_floor():
+    assert torch_version(python_of("oldest")).startswith("2.10.")
+
+
+@pytest.mark.parametrize("age", ["oldest", "newest"])
+def test_one_wheel_passes_the_cpu_tests_under_each_torch(tmp_path, age):
+    installed = install(release_wheel("sm90"), tmp_path, python=python_of(age))
+    assert_works(installed, "cuda", ["sm90"])
+    output(installed.run("-m", "pytest", *CPU_TESTS))
+
+
+def test_the_sdist_compiles_for_sm80_and_sm100_under_the_oldest_torch(tmp_path):
+    output(run(sys.executable, "setup.py", "sdist", "-d", tmp_path))
+    [sdist] = tmp_path.glob("*.tar.gz")
+    python = python_of("oldest")
+    installed = install(
+        sdist,
+        tmp_path / "site",
+        "--no-build-isolation",
+        python=python,
+        PATH=f"{python.parent}:{os.environ['PATH']}",
+        TORCH_CUDA_ARCH_LIST="8.0;10.0+PTX",
+    )
+    assert_works(installed, "cuda", ["sm80", "sm100"])
+    assert list(audit.faults(code_objects.read(installed.library), ["sm80", "sm100"])) == []
+
+
+def test_a_git_url_builds_in_isolation_without_nvcc(tmp_path):
+    python = python_of("newest")
+    constraints = tmp_path / "constraints.txt"  # So that pip downloads no third torch.
+    constraints.write_text(f"torch=={torch_version(python)}")
+    programs = tmp_path / "bin"
+    programs.mkdir()
+    for program in Path("/usr/bin").iterdir():
+        if program.name not in ("nvcc", "hipcc"):
+            (programs / program.name).symlink_to(program)
+    installed = install(
+        f"git+{ROOT.as_uri()}",
+        tmp_path / "site",
+        f"--build-constraint={constraints}",
+        python=python,
+        PATH=programs,
+        CUDA_HOME=tmp_path,
+    )
+    assert_works(installed, "cpu", [])
+
+
+def test_leftovers_in_a_checkout_stay_out_of_its_wheel(tmp_path):
+    checkout = tmp_path / "checkout"
+    shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "build", "dist"))
+    # What is packed does not depend on what is compiled, so this compiles nothing.
+    (checkout / "CMakeLists.txt").write_text(
+        'cmake_minimum_required(VERSION 3.24)\nproject(empty NONE)\ninstall(CODE "")\n'
+    )
+
+    def packed():
+        setup = [sys.executable, "setup.py", "bdist_wheel"]
+        output(run(*setup, cwd=checkout, DSA_KERNELS_PLATFORM="cpu"))
+        with zipfile.ZipFile(*(checkout / "dist").iterdir()) as wheel:
+            return set(wheel.namelist())
+
+    deleted = checkout / "python/dsa_kernels/_deleted.py"
+    deleted.touch()
+    before = packed()
+    deleted.unlink()
+    (checkout / "python/dsa_kernels/libcommon_ops_rocm.so").touch()
+    with (checkout / "python/dsa_kernels.egg-info/SOURCES.txt").open("a") as listing:
+        listing.write("\npython/dsa_kernels/libcommon_ops_rocm.so\n")
+    assert before ^ packed() == {"dsa_kernels/_deleted.py"}
+
+
+@pytest.mark.parametrize("target", ["sm90", "gfx942", "gfx950"])
+def test_release_wheels_are_named_for_their_target_and_need_only_torch(target):
+    wheel = release_wheel(target)
+    name = rf"dsa_kernels-{manifest.VERSION}\+{target}\.(cuda|hip)[\d.]+-py3-none-manylinux_.*"
+    assert re.fullmatch(name, wheel.name)
+    with zipfile.ZipFile(wheel) as archive:
+        [metadata] = (archive.read(name) for name in archive.namelist() if "METADATA" in name)
+    assert re.findall(r"^Requires-Dist: ([^;\n]+)$", metadata.decode(), re.M) == ["torch>=2.10"]

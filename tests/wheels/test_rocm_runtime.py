@@ -1,0 +1,169 @@
+"""The ROCm library binds to the HIP runtime that torch loaded, and never maps another.
+
+A ROCm torch is imitated by the two things that the loader reads: `torch.version.hip`, and a
+`libtorch_hip.so` that was loaded locally and needs a runtime. No kernel runs here.
+"""
+
+import json
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from installs import CPU_TESTS, HERE, ROOT, install, output, release_wheel, run
+
+from build_scripts import audit, build_wheel, code_objects
+
+RUNTIME = "libamdhip64.so.6"
+REAL_RUNTIME = ROOT / "build" / "hip-runtime" / "lib" / RUNTIME
+KIB = 1024
+
+AS_ROCM_TORCH = """
+import ctypes, json, os, re, sys, torch
+torch.version.hip, torch.version.cuda = "6.2.41134", None
+ctypes.CDLL(sys.argv[1], os.RTLD_LOCAL)
+"""
+
+DESCRIBE = """
+import dsa_kernels
+from dsa_kernels._native import library
+
+def ask(device):
+    try:
+        return library.device_shared_bytes(device)
+    except RuntimeError as error:
+        return str(error)
+
+scores = torch.randn(4, 20000)
+assert torch.equal(dsa_kernels.topk(scores, 2048), dsa_kernels.reference.topk(scores, 2048))
+mapped = sorted(set(re.findall(r"/.*libamdhip64.*", open("/proc/self/maps").read())))
+print(json.dumps({"mapped": mapped, "devices": list(map(ask, range(3))), "ops": library.op_names}))
+"""
+
+
+@dataclass(frozen=True)
+class Runtimes:
+    torch_hip: Path
+    torchs: Path
+    other: Path
+
+
+def link_torch_hip(folder, runtime):
+    """torch finds its own runtime by an RPATH, which comes before LD_LIBRARY_PATH."""
+    library = folder / "libtorch_hip.so"
+    link = f"-Wl,--no-as-needed,--disable-new-dtags,-soname,{library.name}"
+    rpath = ["-Xlinker", f"-rpath={runtime.parent}"]
+    output(run("g++", "-shared", link, *rpath, runtime, "-o", library))
+    return library
+
+
+@pytest.fixture(scope="module")
+def gfx942(tmp_path_factory):
+    return install(release_wheel("gfx942"), tmp_path_factory.mktemp("gfx942"))
+
+
+@pytest.fixture(scope="module")
+def runtimes(tmp_path_factory, gfx942):
+    folder = tmp_path_factory.mktemp("runtimes")
+    undefined = output(run("nm", "--dynamic", "--undefined-only", gfx942.library))
+    idle = folder / "idle.c"
+    idle.write_text(
+        "".join(
+            f"void* {name}(void) {{ return 0; }}\n"
+            for name in re.findall(r"\b_*hip\w+", undefined)
+            if "DeviceProperties" not in name
+        )
+    )
+    headers = build_wheel.rocm_or_stand_in().root / "include"
+    # The loader shares one copy between libraries that need the same name, so the names differ.
+    copies = {"torchs": folder / "torchs" / RUNTIME, "other": folder / "other" / "libamdhip64.so.7"}
+    for name, copy in copies.items():
+        copy.parent.mkdir()
+        options = [f"-I{headers}", "-D__HIP_PLATFORM_AMD__", f'-DCOPY_NAME="{name}"']
+        options += ["-shared", "-fPIC", f"-Wl,-soname,{copy.name}", "-o", copy]
+        output(run("gcc", *options, HERE / "stand_in_hip_runtime.cc", idle))
+    for alias in ("libamdhip64.so", RUNTIME):
+        (folder / "other" / alias).symlink_to(copies["other"])
+    return Runtimes(link_torch_hip(folder, copies["torchs"]), **copies)
+
+
+def describe(installed, torch_hip, **settings):
+    return json.loads(output(installed.run("-c", AS_ROCM_TORCH + DESCRIBE, torch_hip, **settings)))
+
+
+def test_only_torchs_runtime_is_mapped_and_called(gfx942, runtimes):
+    search_path = f"{runtimes.other.parent}:{runtimes.torchs.parent}"
+    found = describe(gfx942, runtimes.torch_hip, LD_LIBRARY_PATH=search_path)
+    assert found["mapped"] == [str(runtimes.torchs)]
+    assert "GPU 2 of torchs" in found["devices"][2]
+
+
+def test_a_library_linked_to_a_runtime_would_map_a_second_and_fail_the_audit(runtimes, tmp_path):
+    """The control for the test above."""
+    linked = install(release_wheel("gfx942"), tmp_path)
+    output(run("patchelf", "--add-needed", runtimes.other.name, linked.library))
+    found = describe(linked, runtimes.torch_hip, LD_LIBRARY_PATH=runtimes.other.parent)
+    assert found["mapped"] == [str(runtimes.other), str(runtimes.torchs)]
+    [fault] = audit.faults(code_objects.read(linked.library), ["gfx942"])
+    assert "needs libamdhip64" in fault
+
+
+def test_a_second_runtime_ahead_of_torchs_is_refused(gfx942, runtimes):
+    intrude = "ctypes.CDLL(sys.argv[2], os.RTLD_GLOBAL)\nimport dsa_kernels"
+    error = gfx942.run("-c", AS_ROCM_TORCH + intrude, runtimes.torch_hip, runtimes.other).stderr
+    assert f"ImportError: dsa_kernels: torch loaded the HIP runtime {runtimes.torchs}" in error
+    assert str(runtimes.other) in error
+
+
+def test_a_gpu_without_code_is_told_what_to_install(gfx942, runtimes):
+    mi300, mi350, mi250 = describe(gfx942, runtimes.torch_hip)["devices"]
+    assert mi300 == 48 * KIB
+    assert "has code for gfx942, but GPU 1 of torchs is gfx950" in mi350
+    assert "Install the +gfx950 wheel, or build one: AMDGPU_TARGET=gfx950 pip install" in mi350
+    assert "is gfx90a. No wheel supports that GPU" in mi250
+
+
+def test_a_wheel_for_both_targets_gives_each_gpu_its_budget(runtimes, tmp_path):
+    sources = sorted((ROOT / "csrc").rglob("*"))
+    setup = [sys.executable, "setup_rocm.py", "bdist_wheel", "-d", tmp_path]
+    rocm = build_wheel.rocm_or_stand_in()
+    output(run(*setup, ROCM_PATH=rocm.root, AMDGPU_TARGET="gfx942;gfx950"))
+    assert sorted((ROOT / "csrc").rglob("*")) == sources
+
+    [wheel] = tmp_path.glob("*.whl")
+    audit.require_sound(wheel, ["gfx942", "gfx950"])
+    found = describe(install(wheel, tmp_path / "site"), runtimes.torch_hip)
+    assert found["devices"][:2] == [48 * KIB, 128 * KIB]
+
+
+def test_the_cpu_backend_passes_its_tests_as_rocms_compiler_builds_it(gfx942, runtimes):
+    script = AS_ROCM_TORCH + "import pytest\nsys.exit(pytest.main(sys.argv[2:]))"
+    output(gfx942.run("-c", script, runtimes.torch_hip, *CPU_TESTS))
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+def test_the_wheel_loads_against_a_real_runtime(tmp_path, target):
+    from dsa_kernels._native import library
+
+    installed = install(release_wheel(target), tmp_path / "site")
+    # Its own libstdc++ must load before the system's older one.
+    newer_libstdcxx = REAL_RUNTIME.with_name("libstdc++.so.6")
+    found = describe(installed, link_torch_hip(tmp_path, REAL_RUNTIME), LD_PRELOAD=newer_libstdcxx)
+    assert found["mapped"] == [str(REAL_RUNTIME.resolve())]
+    assert found["ops"] == library.op_names
+
+
+@pytest.mark.parametrize(
+    ("target", "torch_build", "message"),
+    [
+        ("sm90", "None, '7.2'", r"CUDA wheel, but torch \S+ is a ROCm build. Install the \+gfx942"),
+        ("gfx942", "'13.0', None", r"ROCm wheel, but torch \S+ is a CUDA build. .* \+sm90 wheel"),
+        ("gfx942", "None, None", r"ROCm wheel, but torch \S+ is a CPU-only build. .* a ROCm torch"),
+    ],
+)
+def test_a_wheel_under_the_wrong_torch_says_what_to_install(tmp_path, target, torch_build, message):
+    script = f"import torch\ntorch.version.cuda, torch.version.hip = {torch_build}\n"
+    error = install(release_wheel(target), tmp_path).run("-c", script + "import dsa_kernels").stderr
+    assert error.count("Traceback") == 1
+    assert re.search(f"ImportError: dsa_kernels: this is a {message}", error)
