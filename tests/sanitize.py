@@ -1,0 +1,124 @@
+"""Runs every kernel and strategy under compute-sanitizer's four tools, side by side.
+
+Inputs and answers are made on the CPU and only copied, so the tools see no kernel but ours. With
+torch's caching allocator off, each tensor is an allocation of exactly its own size.
+"""
+
+import argparse
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+import dsa_kernels
+from backends import TOPK_BACKENDS
+from jobs import TOPK_FORMS, as_bytes, copy_job, rotary_job, topk_job
+from topk_checks import K
+from topk_scores import DTYPES
+
+TOOLS = ["memcheck", "racecheck", "synccheck", "initcheck"]
+OUR_KERNELS = "kns=N3dsa"  # The mangled namespace.
+
+# Rows and width choose the launch. Widths are odd, so rows are unaligned and end inside a vector.
+TOPK_SHAPES = [(1, 300001), (3, 131071), (8, 70001), (16, 131071), (32, 70001), (64, 70001)]
+TOPK_SHAPES += [(128, 40001), (300, 40001), (5, 8191), (300, 8191)]
+HARD_ROWS = ["ties", "winners_in_one_slice", "equal", "outliers_on_a_cluster", "3000_nan", "spike"]
+
+
+def topk_jobs():
+    """A few rows of each call do the work, and the rest are short: racecheck is slow."""
+    forms, hard = itertools.cycle(TOPK_FORMS), itertools.cycle(HARD_ROWS)
+    for index, (rows, width) in enumerate(TOPK_SHAPES):
+        for dtype, k in [(torch.float32, K), (DTYPES[1 + index % 2], 511)]:
+            windows = [("normal", width, 0), (next(hard), width - 3, 3)]
+            windows += [(next(hard), 5001, 1), ("normal", width // 3, 2), ("normal", 7, 0)]
+            # The first and last rows are full, so they touch both ends of the allocation.
+            picks = [0, *[2, 3, *[4] * rows][: rows - 2], 1] if rows > 1 else [1 - index % 2]
+            yield topk_job("cpu", next(forms), dtype, k, width, windows, picks)
+
+
+def other_jobs():
+    for destinations, columns in itertools.product(range(1, 6), (1028, 1027)):
+        yield copy_job("cpu", 3, columns, destinations, live_only=destinations % 2 == 0)
+    yield copy_job("cpu", 16, 131072, 1, live_only=False)
+    for dtype, skipped, *options in itertools.product(DTYPES, (0, 1), *[(False, True)] * 2):
+        yield rotary_job("cpu", dtype, 5, 3, 64, skipped, *options)
+    yield rotary_job("cpu", torch.bfloat16, 1024, 33, 128, 0, is_neox=True, stores=True)
+
+
+def check(job, device):
+    tensors = [tensor.to(device, copy=True) for tensor in job.before]
+    job.launch(*tensors)
+    for tensor, expected in zip(tensors, job.after, strict=True):
+        assert torch.equal(as_bytes(tensor.cpu()), as_bytes(expected)), f"wrong: {job.name}"
+
+
+def run_jobs():
+    torch.manual_seed(0)
+    for job in other_jobs():
+        check(job, "cuda")
+    jobs = list(topk_jobs())
+    for backend in TOPK_BACKENDS:
+        if backend.device == "cuda":
+            with backend.active():
+                for job in jobs:
+                    check(job, "cuda")
+
+
+def run_control():
+    """Scores one element longer than their allocation. Tools that miss this are not watching."""
+    scores = torch.zeros(1, 4096).cuda()
+    scores.untyped_storage().resize_(scores.nbytes - 4)
+    dsa_kernels.topk(scores, K).cpu()
+
+
+def run_tool(tool, part, timeout):
+    """Reports one run, and returns whether it went as it should."""
+    command = ["compute-sanitizer", "--tool", tool, "--kernel-name", OUR_KERNELS]
+    command += ["--error-exitcode", "1", "--print-limit", "5", "--show-backtrace", "device"]
+    command += ["--padding", "256"] if tool == "memcheck" else []
+    command += [sys.executable, __file__, "--inside", part]
+    started = time.monotonic()
+    result = subprocess.run(
+        ["timeout", "--kill-after=5", str(timeout), *command],
+        env={**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "2"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    if part == "control":
+        title, passed = "a planted overrun", "Invalid __global__ read" in result.stdout
+        verdict = "found" if passed else "MISSED"
+    else:
+        title, passed = tool, result.returncode == 0
+        verdict = "clean" if passed else "TIMED OUT" if result.returncode == 124 else "FAILED"
+    details = "" if passed else f"\n{result.stdout}"
+    print(f"{title}: {verdict} ({time.monotonic() - started:.0f} s){details}", flush=True)
+    return passed
+
+
+def main():
+    parts = {"jobs": run_jobs, "control": run_control}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
+    parser.add_argument("--timeout", type=int, default=600, help="seconds for each tool")
+    parser.add_argument("--inside", choices=parts, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.inside:
+        parts[options.inside]()
+        return
+    if not (torch.version.cuda and torch.cuda.is_available() and shutil.which("compute-sanitizer")):
+        sys.exit("This needs an NVIDIA GPU, and the CUDA toolkit's compute-sanitizer on PATH.")
+    runs = [(tool, "jobs") for tool in options.tools] + [("memcheck", "control")]
+    with ThreadPoolExecutor(len(runs)) as pool:
+        passed = list(pool.map(lambda run: run_tool(*run, options.timeout), runs))
+    sys.exit(0 if all(passed) else 1)
+
+
+if __name__ == "__main__":
+    main()
