@@ -23,6 +23,7 @@ from topk_scores import DTYPES
 
 TOOLS = ["memcheck", "racecheck", "synccheck", "initcheck"]
 OUR_KERNELS = "kns=N3dsa"  # The mangled namespace.
+FIRST_PORT = 49152  # The tool's default, for talking to its own child. Each run gets its own range.
 
 # Rows and width choose the launch. Widths are odd, so rows are unaligned and end inside a vector.
 TOPK_SHAPES = [(1, 300001), (3, 131071), (8, 70001), (16, 131071), (32, 70001), (64, 70001)]
@@ -77,15 +78,17 @@ def run_control():
     dsa_kernels.topk(scores, K).cpu()
 
 
-def run_tool(tool, part, timeout):
+def run_tool(index, tool, part):
     """Reports one run, and returns whether it went as it should."""
     command = ["compute-sanitizer", "--tool", tool, "--kernel-name", OUR_KERNELS]
     command += ["--error-exitcode", "1", "--print-limit", "5", "--show-backtrace", "device"]
-    command += ["--padding", "256"] if tool == "memcheck" else []
+    command += ["--port", str(FIRST_PORT + 16 * index)]
+    if tool == "memcheck":  # torch and our launcher handle the runtime's errors themselves.
+        command += ["--padding", "256", "--report-api-errors", "no"]
     command += [sys.executable, __file__, "--inside", part]
     started = time.monotonic()
     result = subprocess.run(
-        ["timeout", "--kill-after=5", str(timeout), *command],
+        command,
         env={**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "2"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -96,7 +99,7 @@ def run_tool(tool, part, timeout):
         verdict = "found" if passed else "MISSED"
     else:
         title, passed = tool, result.returncode == 0
-        verdict = "clean" if passed else "TIMED OUT" if result.returncode == 124 else "FAILED"
+        verdict = "clean" if passed else "FAILED"
     details = "" if passed else f"\n{result.stdout}"
     print(f"{title}: {verdict} ({time.monotonic() - started:.0f} s){details}", flush=True)
     return passed
@@ -106,7 +109,6 @@ def main():
     parts = {"jobs": run_jobs, "control": run_control}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
-    parser.add_argument("--timeout", type=int, default=600, help="seconds for each tool")
     parser.add_argument("--inside", choices=parts, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.inside:
@@ -116,7 +118,7 @@ def main():
         sys.exit("This needs an NVIDIA GPU, and the CUDA toolkit's compute-sanitizer on PATH.")
     runs = [(tool, "jobs") for tool in options.tools] + [("memcheck", "control")]
     with ThreadPoolExecutor(len(runs)) as pool:
-        passed = list(pool.map(lambda run: run_tool(*run, options.timeout), runs))
+        passed = list(pool.map(lambda index: run_tool(index, *runs[index]), range(len(runs))))
     sys.exit(0 if all(passed) else 1)
 
 
