@@ -8,6 +8,10 @@ from torch import Tensor
 ENABLED: bool = os.environ.get("DSA_KERNELS_CHECK") == "1"
 
 
+class BadValueError(ValueError):
+    """A value inside a tensor is wrong. Unlike a refusal, it is never handed to upstream."""
+
+
 def can_read(tensor: Tensor) -> bool:
     """False while a graph is being traced or captured, when values cannot reach the host."""
     if torch.compiler.is_compiling():
@@ -21,4 +25,4 @@ def require(holds: Tensor, name: str, values: Tensor, expected: str, unit: str =
         return
     index = int(holds.logical_not().flatten().nonzero()[0])
     value = values.flatten()[index].item()
-    raise ValueError(f"dsa_kernels: {name} must be {expected}, but is {value} in {unit} {index}")
+    raise BadValueError(f"dsa_kernels: {name} must be {expected}, but is {value} in {unit} {index}")

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dsa_kernels import _native
+from dsa_kernels import _check, _native, _topk_check
 
 MAX_K = 2048
 
@@ -40,6 +40,8 @@ def topk(
         out = _new_indices(scores, k, "k")
     elif out.shape[-1:] != (k,):
         raise ValueError(f"dsa_kernels: out must have k = {k} columns, but has {list(out.shape)}")
+    if _check.ENABLED:
+        _topk_check.windows(scores, out, ("lengths", lengths), ("starts", starts))
     _native.ops.topk(scores, out, _as_int32(lengths), _as_int32(starts))
     return out
 
@@ -56,6 +58,8 @@ def fast_topk_v2(
 ) -> Tensor:
     """Returns each winner's position."""
     indices = _new_indices(score, topk, "topk")
+    if _check.ENABLED:
+        _topk_check.windows(score, indices, ("lengths", lengths), ("row_starts", row_starts))
     _native.ops.fast_topk(score, indices, lengths, row_starts)
     return indices
 
@@ -70,6 +74,10 @@ def fast_topk_transform_fused(
 ) -> Tensor:
     """Returns `page_table_size_1[b, position]`, where `cu_seqlens_q` gives row r's request b."""
     indices = _new_indices(score, topk, "topk")
+    if _check.ENABLED:
+        _topk_check.windows(score, indices, ("lengths", lengths), ("row_starts", row_starts))
+        _topk_check.pages(score, ("lengths", lengths), page_table_size_1, 1)
+        _topk_check.requests(score, cu_seqlens_q, row_starts)
     _native.ops.fast_topk_transform_fused(
         score, lengths, indices, page_table_size_1, cu_seqlens_q, row_starts
     )
@@ -85,6 +93,8 @@ def fast_topk_transform_ragged_fused(
 ) -> Tensor:
     """Returns `position + topk_indices_offset[r]`."""
     indices = _new_indices(score, topk, "topk")
+    if _check.ENABLED:
+        _topk_check.windows(score, indices, ("lengths", lengths), ("row_starts", row_starts))
     _native.ops.fast_topk_transform_ragged_fused(
         score, lengths, indices, topk_indices_offset, row_starts
     )
@@ -101,6 +111,9 @@ def deepseek_v4_topk_transform_512(
     sort_output: bool = False,
 ) -> None:
     """As `topk_transform_paged`. Without `raw_indices`, `sort_output` orders by mapped value."""
+    if _check.ENABLED:
+        _topk_check.windows(scores, page_indices, ("seq_lens", seq_lens))
+        _topk_check.pages(scores, ("seq_lens", seq_lens), page_table, page_size)
     _native.ops.deepseek_v4_topk_transform_512(
         scores, seq_lens, page_table, page_indices, page_size, raw_indices, sort_output
     )
@@ -119,6 +132,9 @@ def topk_transform_paged(
     k is the width of `out_page_indices`. `out_raw_indices` receives p, slot for slot, and so does
     `out_page_indices` when there is no table.
     """
+    if _check.ENABLED:
+        _topk_check.windows(scores, out_page_indices, ("seq_lens", seq_lens))
+        _topk_check.pages(scores, ("seq_lens", seq_lens), page_tables, page_size)
     _native.ops.paged_topk(
         scores, seq_lens, page_tables, out_page_indices, page_size, out_raw_indices, None, None
     )
@@ -154,6 +170,11 @@ def topk_transform_packed_v2(
     deterministic: bool = False,
 ) -> None:
     """As `topk_transform_paged`, from `row_starts[r]` and through table row `row_to_batch[r]`."""
+    if _check.ENABLED:
+        _topk_check.windows(
+            scores, out_page_indices, ("seq_lens", seq_lens), ("row_starts", row_starts)
+        )
+        _topk_check.pages(scores, ("seq_lens", seq_lens), page_tables, page_size, row_to_batch)
     _native.ops.paged_topk(
         scores, seq_lens, page_tables, out_page_indices, page_size, None, row_starts, row_to_batch
     )
@@ -169,4 +190,6 @@ def topk_transform_ragged_v2(
     deterministic: bool = False,
 ) -> None:
     """Writes `position + out_offsets[r]`. k is the width of `out_indices`."""
+    if _check.ENABLED:
+        _topk_check.windows(scores, out_indices, ("seq_lens", seq_lens), ("row_starts", row_starts))
     _native.ops.ragged_topk(scores, seq_lens, out_offsets, out_indices, row_starts)
