@@ -11,12 +11,13 @@ from typing import Any
 
 import torch
 
-from dsa_kernels import _delegate, _fake
+from dsa_kernels import _fake
+from dsa_kernels._delegate import StandIn, logger
 from dsa_kernels._native import library
 
 NAMESPACE = "sgl_kernel"
 
-_ours: set[str] = set()  # The names in NAMESPACE that reach our kernels.
+_settled: set[str] = set()  # The names that `install` has dealt with.
 # Destroying this would undo the overrides.
 _overrides: Any = torch.library.Library(NAMESPACE, "IMPL")  # type: ignore[no-untyped-call]
 
@@ -30,16 +31,28 @@ def _define(name: str) -> None:
     _fake.register(NAMESPACE, [name])
 
 
-def _override(name: str) -> None:
+def _takes_our_arguments(name: str) -> bool:
+    """Releases differ in trailing arguments. Any other difference means another op."""
+    theirs, ours = (
+        [argument.name for argument in getattr(ops, name).default._schema.arguments]
+        for ops in (torch.ops.sgl_kernel, torch.ops.dsa_kernels)
+    )
+    return theirs[: len(ours)] == ours[: len(theirs)]
+
+
+def _override(name: str, dispatch_key: str) -> None:
     qualified = f"{NAMESPACE}::{name}"
-    upstream = torch.library.get_kernel(qualified, "CUDA")
-    ours = _delegate.standing_in(qualified, getattr(torch.ops.dsa_kernels, name).default)
+    ours = getattr(torch.ops.dsa_kernels, name).default
+    if not torch._C._dispatch_has_kernel_for_dispatch_key(qualified, dispatch_key):
+        _overrides.impl(name, ours, dispatch_key)
+        return
+    upstream = torch.library.get_kernel(qualified, dispatch_key)
+    stand_in = StandIn(qualified, ours)
 
     def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> None:
-        ours(functools.partial(upstream.call_boxed, keys), *args, **kwargs)
+        stand_in(functools.partial(upstream.call_boxed, keys), *args, **kwargs)
 
-    _overrides.impl(name, kernel, "CUDA", with_keyset=True, allow_override=True)
-    _overrides.impl(name, getattr(torch.ops.dsa_kernels, name).default, "CPU")
+    _overrides.impl(name, kernel, dispatch_key, with_keyset=True, allow_override=True)
 
 
 def install() -> None:
@@ -51,13 +64,16 @@ def install() -> None:
     if _is_installed():
         importlib.import_module(NAMESPACE)
     for name in library.op_names:
-        if name in _ours:
+        if name in _settled:
             continue
-        if hasattr(torch.ops.sgl_kernel, name):
-            _override(name)
-        else:
+        if not hasattr(torch.ops.sgl_kernel, name):
             _define(name)
-        _ours.add(name)
+        elif _takes_our_arguments(name):
+            _override(name, "CPU")
+            _override(name, "CUDA")  # ROCm's torch dispatches on this key too.
+        else:
+            logger.warning("dsa_kernels: left %s::%s, whose arguments differ", NAMESPACE, name)
+        _settled.add(name)
 
 
 def define_if_upstream_is_absent() -> None:

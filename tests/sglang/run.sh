@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Tests the plugin inside real SGLang releases, on the CPU. Arguments go to pytest.
+#
+# `python` must have dsa-kernels installed, for its entry point, and pytest. It is left as it is:
+# each release goes into a folder under build/sglang, which later runs reuse.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+# install FOLDER PIP_ARGUMENTS...
+install() {
+  local folder=build/sglang/$1 wanted
+  shift
+  wanted=$(python --version && echo "$@" && cat tests/sglang/requirements.txt)
+  if [[ -f $folder/.installed && $(<"$folder/.installed") == "$wanted" ]]; then return; fi
+  rm -rf "$folder"
+  python -m pip install --quiet --no-compile --no-warn-conflicts --target "$folder" "$@"
+  echo "$wanted" >"$folder/.installed"
+}
+
+install imports -r tests/sglang/requirements.txt
+for release in 1.0.1 0.5.16; do
+  echo "SGLang $release"
+  install "$release" --no-deps "sglang==$release"
+  DSA_TEST_SGLANG=$release \
+    PYTHONPATH=$PWD/build/sglang/$release:$PWD/build/sglang/imports:$PWD/tests/stand_ins \
+    python -m pytest tests/sglang "$@"
+done
