@@ -1,0 +1,144 @@
+"""Top-k over keys that are spread across the ranks of a `torch.distributed` group."""
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from dsa_kernels import _topk
+
+__all__ = ["topk"]
+
+_NO_POSITION = 2**31 - 1  # Marks an empty candidate slot, and sorts after every position.
+
+# Newer torch deprecates the old name, and older torch lacks the new one.
+_all_gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
+
+
+class _Slice:
+    """Local key i is global position `offset + i`."""
+
+    def __init__(self, offset: int | Tensor) -> None:
+        self.offset = offset
+
+    def count_below(self, lengths: Tensor) -> Tensor:
+        return lengths - self.offset
+
+    def to_global(self, local: Tensor) -> Tensor:
+        return local + (self.offset[:, None] if isinstance(self.offset, Tensor) else self.offset)
+
+
+class _Interleave:
+    """Global page p lies on rank `p % ranks`."""
+
+    def __init__(self, page_size: int, rank: int, ranks: int) -> None:
+        self.page_size = page_size
+        self.first = rank * page_size
+        self.period = ranks * page_size
+
+    def count_below(self, lengths: Tensor) -> Tensor:
+        last_round = (lengths % self.period - self.first).clamp(0, self.page_size)
+        return lengths // self.period * self.page_size + last_round
+
+    def to_global(self, local: Tensor) -> Tensor:
+        return local // self.page_size * self.period + self.first + local % self.page_size
+
+
+def _require_row_vector(name: str, values: object, scores: Tensor) -> None:
+    if not isinstance(values, Tensor):
+        return
+    is_integer = values.dtype in (torch.int32, torch.int64)
+    if not is_integer or values.shape != scores.shape[:1] or values.device != scores.device:
+        raise ValueError(
+            f"dsa_kernels: {name} must be int32 or int64 of shape [{len(scores)}] on "
+            f"{scores.device}, but is {values.dtype} of shape {list(values.shape)} on "
+            f"{values.device}"
+        )
+
+
+def _layout(
+    offset: int | Tensor | None, page_size: int | None, width: int, group: dist.ProcessGroup | None
+) -> _Slice | _Interleave:
+    if offset is not None and page_size is None:
+        if not isinstance(offset, Tensor) and not 0 <= offset <= _NO_POSITION - width:
+            raise ValueError(
+                f"dsa_kernels: offset must be from 0 to {_NO_POSITION - width}, so that positions "
+                f"fit int32, but is {offset}"
+            )
+        return _Slice(offset)
+    if page_size is not None and offset is None:
+        ranks = dist.get_world_size(group)
+        if page_size < 1 or -(-width // page_size) * page_size * ranks > _NO_POSITION:
+            raise ValueError(
+                f"dsa_kernels: page_size must be at least 1, and {ranks} ranks' pages of {width} "
+                f"keys must fit int32 positions, but it is {page_size}"
+            )
+        return _Interleave(page_size, dist.get_rank(group), ranks)
+    raise ValueError("dsa_kernels: give either offset, for a slice, or page_size, for interleaving")
+
+
+def _local_candidates(
+    scores: Tensor,
+    k: int,
+    layout: _Slice | _Interleave,
+    lengths: Tensor | None,
+    starts: Tensor | None,
+) -> Tensor:
+    """int32 `[2, rows, k]`: global positions, then the bits of their scores as fp32.
+
+    Both layouts keep a rank's keys in global order, so its ties fall as they would on one device.
+    """
+    rows, width = scores.shape
+    # The kernel does not cut a length of k or less to the row, and these scores are read here.
+    count = scores.new_full((rows,), width, dtype=torch.int64)
+    if starts is not None:
+        count = count - starts
+    if lengths is not None:
+        count = count.minimum(layout.count_below(lengths.long()))
+    local = _topk.topk(scores, k, lengths=count.clamp(min=0), starts=starts).long()
+    positions = torch.where(local < 0, _NO_POSITION, layout.to_global(local)).int()
+    if width == 0:
+        return torch.stack([positions, positions])
+    columns = local if starts is None else local + starts[:, None]
+    values = scores.detach().gather(1, columns.clamp(0, width - 1)).float()
+    return torch.stack([positions, values.view(torch.int32)])
+
+
+def _merge(candidates: Tensor, k: int) -> Tensor:
+    """Selects from `[ranks, 2, rows, k]`. In global order, ties again go to the lower position."""
+    positions, bits = candidates.permute(1, 2, 0, 3).flatten(2)
+    positions, order = positions.sort()
+    values = bits.gather(1, order).view(torch.float32)
+    counts = (positions != _NO_POSITION).sum(1, dtype=torch.int32)
+    out = candidates.new_empty(len(positions), k)
+    _topk.topk_transform_paged(values, counts, positions, out, page_size=1)
+    return out
+
+
+def topk(
+    scores: Tensor,
+    k: int,
+    *,
+    offset: int | Tensor | None = None,
+    page_size: int | None = None,
+    lengths: Tensor | None = None,
+    starts: Tensor | None = None,
+    group: dist.ProcessGroup | None = None,
+) -> Tensor:
+    """Returns, on every rank, what `dsa_kernels.topk` would for all ranks' keys together.
+
+    `scores` holds this rank's share of each row, from column `starts[r]` if given. The share is
+    the slice that begins at global position `offset` (one number, or one a row), or else every
+    page of `page_size` keys whose number is this rank modulo the group's size. `lengths` are
+    global: positions from `lengths[r]` on are ignored. Every rank passes the same rows and k.
+    """
+    if scores.dim() != 2:
+        raise ValueError(f"dsa_kernels: scores must be 2-D, but has shape {list(scores.shape)}")
+    if dist.get_rank(group) < 0:
+        raise ValueError("dsa_kernels: group must include the calling rank")
+    for name, values in (("offset", offset), ("lengths", lengths), ("starts", starts)):
+        _require_row_vector(name, values, scores)
+    layout = _layout(offset, page_size, scores.shape[1], group)
+    ours = _local_candidates(scores, k, layout, lengths, starts)
+    candidates = ours.new_empty(dist.get_world_size(group), *ours.shape)
+    _all_gather(candidates.flatten(0, 1), ours, group=group)
+    return _merge(candidates, k)
