@@ -12,11 +12,12 @@ from benchmarks import environment, metadata_copy, options, rotary, topk
 from benchmarks.case import Case
 from benchmarks.measure import Job, compile_side_by_side, measure
 from benchmarks.results import CONTENDERS, Result, Run
+from dsa_kernels._native import library
 
 CASES = [*topk.CASES, *rotary.CASES, *metadata_copy.CASES]
 
-# Larger cases take gigabytes and minutes on a CPU, so there they run only when asked for.
-CPU_ELEMENTS = 2**25
+# Larger cases add many minutes on a CPU, most in the reference, so they run only when asked for.
+CPU_ELEMENTS = 2**23
 # A GPU measurement takes a second or two. One that takes this long has hung.
 HANG_SECONDS = 60
 CRASHES_ALLOWED = 3
@@ -105,9 +106,10 @@ def run_case(run: Run, case: Case, names: Sequence[str], device: str, path: Path
 
 def main(arguments: Sequence[str]) -> None:
     chosen = options.parse(arguments)
-    if chosen.device == "cuda" and not torch.cuda.is_available():
-        sys.exit("--device cuda: torch sees no GPU")
-    device = chosen.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    has_gpu = torch.cuda.is_available() and library.platform != "cpu"
+    if chosen.device == "cuda" and not has_gpu:
+        sys.exit("--device cuda needs a GPU that torch sees, and a GPU build of dsa-kernels")
+    device = chosen.device or ("cuda" if has_gpu else "cpu")
     jobs = select_jobs(chosen, device)
     if not jobs:
         known = ", ".join(case.name for case in CASES)
