@@ -28,7 +28,7 @@ def _draw_panel(axes: Axes, run: Run, title: str, cases: Sequence[str]) -> None:
     axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=8, color=INK, bbox=backing)
     axes.axvline(1, color=INK, linewidth=0.8)
     axes.set_ylim(len(cases) - 0.4, -0.6)
-    axes.set_xlim(0, 1.15 * max(1, *ratios))
+    axes.set_xlim(0, 1.22 * max(1, *ratios))
     axes.set_title(f"{title}: geometric mean {mean_of(ratios):.2f}x", fontsize=10)
     axes.set_xlabel("Times the speed of the fastest correct peer", fontsize=9)
     axes.tick_params(labelsize=8, left=False)
