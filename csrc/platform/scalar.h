@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #if defined(__CUDACC__)
 #define DSA_HOST_DEVICE __host__ __device__ __forceinline__
@@ -118,6 +119,22 @@ DSA_HOST_DEVICE BFloat16 round_to<BFloat16>(float result) {
   const auto bits = bit_cast<uint32_t>(result);
   const uint32_t rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
   return {static_cast<uint16_t>(result != result ? 0x7fff : rounded)};
+#endif
+}
+
+// round_to() of two results, as they lie in a 32-bit word.
+template <class Element>
+DSA_HOST_DEVICE uint32_t round_two_to(float low, float high) {
+#if defined(__CUDA_ARCH__)
+  uint32_t word;
+  if constexpr (std::is_same_v<Element, Float16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  }
+  return word;
+#else
+  return round_to<Element>(low).bits | uint32_t{round_to<Element>(high).bits} << 16;
 #endif
 }
 

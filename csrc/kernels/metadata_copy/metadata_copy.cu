@@ -1,6 +1,7 @@
 // The metadata copy on the GPU. Every region has blocks of its own, so that no field waits for
 // another and the whole copy takes one trip to memory.
 #include "kernels/metadata_copy/tuning.h"
+#include "platform/overlap.cuh"
 #include "platform/runtime.cuh"
 
 namespace dsa::metadata_copy {
@@ -16,68 +17,57 @@ struct Plan {
   };
 
   uint32_t first_block[kMaxRegions];  // Past the grid for an unused job.
-  int32_t piece_columns;
   LiveLengths live_lengths;
   Job jobs[kMaxRegions];
 };
 
-// A run of columns in one row of each matrix.
+// Where a thread starts in each matrix, and the columns from there to the end of its piece.
 template <int kDestinations>
-struct Piece {
+struct Share {
   const int32_t* source;
   int32_t* destinations[kDestinations];
   int32_t columns;
 };
 
-template <int kDestinations>
-DSA_DEVICE void copy_vectors(const Piece<kDestinations>& piece, int member) {
-  const int vectors = piece.columns / kVectorColumns;
-  const int leftover = vectors * kVectorColumns + member;
-  Bytes16 loaded[kMaxVectorsPerThread];
+template <int kVectors, int kDestinations>
+DSA_DEVICE void copy_vectors(const Share<kDestinations>& share) {
+  constexpr int kStep = kTeamThreads * kVectorColumns;
+  Bytes16 loaded[kVectors];
 #pragma unroll
-  for (int i = 0; i < kMaxVectorsPerThread; ++i) {
-    const int vector = i * kTeamThreads + member;
-    if (vector < vectors) loaded[i] = load_once(piece.source + vector * kVectorColumns);
-  }
-  const int32_t last = leftover < piece.columns ? piece.source[leftover] : 0;
+  for (int i = 0; i < kVectors; ++i) loaded[i] = load_once(share.source + i * kStep);
 #pragma unroll
-  for (int32_t* destination : piece.destinations) {
+  for (int32_t* destination : share.destinations) {
 #pragma unroll
-    for (int i = 0; i < kMaxVectorsPerThread; ++i) {
-      const int vector = i * kTeamThreads + member;
-      if (vector < vectors) reinterpret_cast<Bytes16*>(destination)[vector] = loaded[i];
-    }
-    if (leftover < piece.columns) destination[leftover] = last;
-  }
-}
-
-template <int kDestinations>
-DSA_DEVICE void copy_elements(const Piece<kDestinations>& piece,
-                              const Region<kDestinations>& region, int member) {
-  constexpr int kInFlight = 8;
-#pragma unroll 1
-  for (int first = member; first < piece.columns; first += kInFlight * kTeamThreads) {
-    int32_t loaded[kInFlight];
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const int column = first + i * kTeamThreads;
-      if (column < piece.columns) loaded[i] = piece.source[column * region.source.column_stride];
-    }
-#pragma unroll
-    for (int d = 0; d < kDestinations; ++d) {
-      const int64_t stride = region.destinations[d].column_stride;
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        const int column = first + i * kTeamThreads;
-        if (column < piece.columns) piece.destinations[d][column * stride] = loaded[i];
-      }
+    for (int i = 0; i < kVectors; ++i) {
+      *reinterpret_cast<Bytes16*>(destination + i * kStep) = loaded[i];
     }
   }
 }
 
-template <int kDestinations>
-DSA_KERNEL(kThreads, 4)
+template <int kElements, int kDestinations>
+DSA_DEVICE void copy_elements(const Share<kDestinations>& share,
+                              const Region<kDestinations>& region) {
+  int32_t loaded[kElements];
+  const int32_t* from = share.source;
+#pragma unroll
+  for (int i = 0; i < kElements; ++i, from += kTeamThreads * region.source.column_stride) {
+    if (i * kTeamThreads < share.columns) loaded[i] = *from;
+  }
+#pragma unroll
+  for (int d = 0; d < kDestinations; ++d) {
+    int32_t* to = share.destinations[d];
+#pragma unroll
+    for (int i = 0; i < kElements; ++i, to += kTeamThreads * region.destinations[d].column_stride) {
+      if (i * kTeamThreads < share.columns) *to = loaded[i];
+    }
+  }
+}
+
+template <int kDestinations, int kVectors>
+DSA_KERNEL(kThreads, kBlocksPerMultiprocessor)
 void copy_regions(const Plan<kDestinations> plan) {
+  constexpr int kPieceColumns = piece_columns(kVectors);
+
   // Find this team's piece. It needs only the parameters, so it overlaps the kernel ahead.
   int job_index = 0;
 #pragma unroll
@@ -86,27 +76,35 @@ void copy_regions(const Plan<kDestinations> plan) {
   const Region<kDestinations>& region = job.region;
   const uint32_t team =
       (blockIdx.x - plan.first_block[job_index]) * kTeamsPerBlock + threadIdx.x / kTeamThreads;
-  const int32_t row = min<uint32_t>(team / job.pieces_per_row, region.rows - 1);
-  // The spare teams of a region's last block start past the end of its last row.
-  const int32_t first = (team - row * job.pieces_per_row) * plan.piece_columns;
+  const int32_t row = team / job.pieces_per_row;
+  const int32_t first = team % job.pieces_per_row * kPieceColumns;
+  if (row >= region.rows) return;
+
+  // Only live lengths need memory to say where the piece ends.
+  int32_t columns = region.columns;
+  if (region.tokens_per_column != 0) {
+    wait_for_prior_kernels();
+    columns = columns_to_copy(region, plan.live_lengths, row);
+  }
+
+  // A whole, aligned piece goes in vectors, and any other element by element.
+  const bool in_vectors = job.is_aligned && columns - first >= kPieceColumns;
+  const int32_t start = first + threadIdx.x % kTeamThreads * (in_vectors ? kVectorColumns : 1);
   const auto start_of = [&](const Matrix& matrix) {
-    return matrix.data + row * matrix.row_stride + first * matrix.column_stride;
+    return matrix.data + row * matrix.row_stride + start * matrix.column_stride;
   };
-  Piece<kDestinations> piece;
-  piece.source = start_of(region.source);
+  Share<kDestinations> share;
+  share.source = start_of(region.source);
 #pragma unroll
-  for (int d = 0; d < kDestinations; ++d) piece.destinations[d] = start_of(region.destinations[d]);
+  for (int d = 0; d < kDestinations; ++d) share.destinations[d] = start_of(region.destinations[d]);
+  share.columns = columns - start;
 
-  wait_for_prior_kernels();
+  wait_for_prior_kernels_with(share.source, share.destinations[kDestinations - 1]);
   release_next_kernel();
-
-  piece.columns = min(columns_to_copy(region, plan.live_lengths, row) - first, plan.piece_columns);
-  if (piece.columns <= 0) return;
-  const int member = threadIdx.x % kTeamThreads;
-  if (job.is_aligned) {
-    copy_vectors(piece, member);
-  } else {
-    copy_elements(piece, region, member);
+  if (in_vectors) {
+    copy_vectors<kVectors>(share);
+  } else if (share.columns > 0) {
+    copy_elements<kVectors * kVectorColumns>(share, region);
   }
 }
 
@@ -115,14 +113,9 @@ bool is_aligned(const Matrix& matrix, int32_t rows) {
          reinterpret_cast<uintptr_t>(matrix.data) % sizeof(Bytes16) == 0;
 }
 
-template <int kDestinations>
-void launch_group(const Params& params, GpuContext& gpu) {
-  int64_t elements = 0;
-  for (int i = 0; i < params.region_count; ++i) {
-    elements += int64_t{params.regions[i].rows} * params.regions[i].columns;
-  }
+template <int kDestinations, int kVectors>
+void launch_pieces(const Params& params, GpuContext& gpu) {
   Plan<kDestinations> plan{};
-  plan.piece_columns = piece_columns(elements, gpu.device);
   plan.live_lengths = params.live_lengths;
   for (uint32_t& first_block : plan.first_block) first_block = UINT32_MAX;
 
@@ -131,7 +124,7 @@ void launch_group(const Params& params, GpuContext& gpu) {
     const auto& region = params.regions[i];
     auto& job = plan.jobs[i];
     job.region = {region.rows, region.columns, region.tokens_per_column, region.source, {}};
-    job.pieces_per_row = ceil_div(region.columns, plan.piece_columns);
+    job.pieces_per_row = ceil_div(region.columns, piece_columns(kVectors));
     job.is_aligned = is_aligned(region.source, region.rows);
     for (int d = 0; d < kDestinations; ++d) {
       job.region.destinations[d] = region.destinations[d];
@@ -140,7 +133,20 @@ void launch_group(const Params& params, GpuContext& gpu) {
     plan.first_block[i] = blocks;
     blocks += ceil_div<uint32_t>(region.rows * job.pieces_per_row, kTeamsPerBlock);
   }
-  launch<copy_regions<kDestinations>>({.grid = blocks, .block = kThreads}, gpu, plan);
+  launch<copy_regions<kDestinations, kVectors>>({.grid = blocks, .block = kThreads}, gpu, plan);
+}
+
+template <int kDestinations>
+void launch_group(const Params& params, GpuContext& gpu) {
+  int64_t elements = 0;
+  for (int i = 0; i < params.region_count; ++i) {
+    elements += int64_t{params.regions[i].rows} * params.regions[i].columns;
+  }
+  if (wants_many_vectors(elements, gpu.device)) {
+    launch_pieces<kDestinations, kManyVectors>(params, gpu);
+  } else {
+    launch_pieces<kDestinations, 1>(params, gpu);
+  }
 }
 
 }  // namespace

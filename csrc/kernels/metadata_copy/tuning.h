@@ -11,14 +11,17 @@ inline constexpr int kThreads = 256;
 inline constexpr int kTeamThreads = 64;
 inline constexpr int kTeamsPerBlock = kThreads / kTeamThreads;
 inline constexpr int kVectorColumns = 4;  // 16 bytes.
-inline constexpr int kMaxVectorsPerThread = 4;
+inline constexpr int kManyVectors = 4;
+inline constexpr int kBlocksPerMultiprocessor = 1024 / kThreads;
 
-// A small copy takes one trip to memory, so it spreads over as many threads as it can. One that
-// would not be resident at once needs more bytes in flight for each thread instead.
-inline int piece_columns(int64_t elements, const DeviceInfo& device) {
-  constexpr int64_t kResidentThreads = 1024;
-  const bool is_small = elements <= device.multiprocessors * kResidentThreads * kVectorColumns;
-  return kTeamThreads * kVectorColumns * (is_small ? 1 : kMaxVectorsPerThread);
+DSA_HOST_DEVICE constexpr int piece_columns(int vectors_per_thread) {
+  return kTeamThreads * kVectorColumns * vectors_per_thread;
+}
+
+// A small copy takes one trip to memory, so each thread takes one vector. One that would not be
+// resident at once needs more bytes in flight for each thread instead.
+inline bool wants_many_vectors(int64_t elements, const DeviceInfo& device) {
+  return elements > int64_t{device.multiprocessors} * 1024 * kVectorColumns;
 }
 
 }  // namespace dsa::metadata_copy

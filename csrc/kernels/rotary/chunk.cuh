@@ -6,10 +6,41 @@
 
 namespace dsa::rotary {
 
-// Moved by the widest accesses that its size allows, so its address must be aligned to them.
-template <class T, int kCount>
-struct alignas(min(sizeof(T) * kCount, sizeof(Bytes16))) Pack {
-  T items[kCount];
+// Consecutive elements of `kBytes` each, moved by the widest accesses that their size allows.
+// 16-bit elements stay two to a word, so that a load is not waited for until it is widened.
+template <int kBytes, int kCount>
+struct alignas(min<size_t>(kBytes* kCount, sizeof(Bytes16))) Run {
+  using Word = std::conditional_t<kBytes * kCount == 2, uint16_t, uint32_t>;
+  static constexpr int kWords = kBytes * kCount / sizeof(Word);
+
+  Word words[kWords];
+
+  static DSA_DEVICE Run load(const char* address) { return *reinterpret_cast<const Run*>(address); }
+  DSA_DEVICE void store(char* address) const { *reinterpret_cast<Run*>(address) = *this; }
+
+  template <class Element>
+  DSA_DEVICE void widen(float* values) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if constexpr (kWords == kCount) {
+        values[i] = to_float(bit_cast<Element>(words[i]));
+      } else {
+        values[i] = to_float(Element{static_cast<uint16_t>(words[i / 2] >> (i % 2 * 16))});
+      }
+    }
+  }
+
+  template <class Element>
+  DSA_DEVICE void narrow(const float* values) {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      if constexpr (kWords == kCount) {
+        words[i] = bit_cast<Word>(round_to<Element>(values[i]));
+      } else {
+        words[i] = round_two_to<Element>(values[2 * i], values[2 * i + 1]);
+      }
+    }
+  }
 };
 
 template <int kPairs>
@@ -17,59 +48,53 @@ struct Angles {
   float cosines[kPairs];
   float sines[kPairs];
 
-  DSA_DEVICE void load(const Params& params, int64_t position, int chunk) {
-    const char* row = params.cache + position * params.cache_row_bytes;
-    if (params.cache_type == FloatType::kFloat32) return load_as<float>(row, params.width, chunk);
-    if (params.cache_type == FloatType::kFloat16) return load_as<Float16>(row, params.width, chunk);
-    load_as<BFloat16>(row, params.width, chunk);
+  template <class Element>
+  DSA_DEVICE void load_as(const char* cosine, const char* sine) {
+    Run<sizeof(Element), kPairs>::load(cosine).template widen<Element>(cosines);
+    Run<sizeof(Element), kPairs>::load(sine).template widen<Element>(sines);
   }
 
-  template <class Element>
-  DSA_DEVICE void load_as(const char* row, int width, int chunk) {
-    using Run = Pack<Element, kPairs>;
-    const Run cosine_run = reinterpret_cast<const Run*>(row)[chunk];
-    const Run sine_run = reinterpret_cast<const Run*>(row + width / 2 * sizeof(Element))[chunk];
-#pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      cosines[i] = to_float(cosine_run.items[i]);
-      sines[i] = to_float(sine_run.items[i]);
-    }
+  DSA_DEVICE void load(FloatType type, const char* cosine, const char* sine) {
+    if (type == FloatType::kFloat32) return load_as<float>(cosine, sine);
+    if (type == FloatType::kFloat16) return load_as<Float16>(cosine, sine);
+    load_as<BFloat16>(cosine, sine);
   }
 };
 
-// `Bits` is an unsigned integer as wide as an element: fp16 and bf16 share a kernel, which is what
-// lets a query and a key differ in type.
-template <class Bits, int kPairs, bool kIsNeox>
+template <int kBytes, int kPairs, bool kIsNeox>
 struct Chunk {
-  // Neox pairs lie in two runs, `gap` bytes apart. Interleaved pairs lie in one.
-  static constexpr bool kIsSplit = kIsNeox || kPairs == 1;
-  static constexpr int kRuns = kIsSplit ? 2 : 1;
-  using Run = Pack<Bits, 2 * kPairs / kRuns>;
+  // Neox pairs lie in two runs, `gap` bytes apart. Interleaved pairs lie in one, but for a lone
+  // pair, which need not be aligned.
+  static constexpr int kRuns = kIsNeox || kPairs == 1 ? 2 : 1;
+  static constexpr int kRunLength = 2 * kPairs / kRuns;
 
-  Run runs[kRuns];
+  Run<kBytes, kRunLength> runs[kRuns];
 
   DSA_DEVICE void load(const char* first, int gap) {
 #pragma unroll
-    for (int i = 0; i < kRuns; ++i) runs[i] = *reinterpret_cast<const Run*>(first + i * gap);
+    for (int i = 0; i < kRuns; ++i) runs[i] = Run<kBytes, kRunLength>::load(first + i * gap);
   }
 
   DSA_DEVICE void store(char* first, int gap) const {
 #pragma unroll
-    for (int i = 0; i < kRuns; ++i) *reinterpret_cast<Run*>(first + i * gap) = runs[i];
+    for (int i = 0; i < kRuns; ++i) runs[i].store(first + i * gap);
   }
 
   template <class Element>
   DSA_DEVICE void rotate(const Angles<kPairs>& angles) {
+    float values[2 * kPairs];
+#pragma unroll
+    for (int i = 0; i < kRuns; ++i) runs[i].template widen<Element>(values + i * kRunLength);
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
-      Bits& x_bits = runs[0].items[kIsSplit ? i : 2 * i];
-      Bits& y_bits = runs[kRuns - 1].items[kIsSplit ? i : 2 * i + 1];
-      Element x = bit_cast<Element>(x_bits);
-      Element y = bit_cast<Element>(y_bits);
-      rotate_pair(x, y, angles.cosines[i], angles.sines[i]);
-      x_bits = bit_cast<Bits>(x);
-      y_bits = bit_cast<Bits>(y);
+      float& x = values[kIsNeox ? i : 2 * i];
+      float& y = values[kIsNeox ? kPairs + i : 2 * i + 1];
+      const Pair result = rotated({x, y}, angles.cosines[i], angles.sines[i]);
+      x = result.x;
+      y = result.y;
     }
+#pragma unroll
+    for (int i = 0; i < kRuns; ++i) runs[i].template narrow<Element>(values + i * kRunLength);
   }
 };
 

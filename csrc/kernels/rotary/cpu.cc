@@ -16,6 +16,13 @@ void widen(const char* row, int width, float* angles) {
 }
 
 template <class Element>
+void rotate_pair(Element& x, Element& y, float cosine, float sine) {
+  const Pair result = rotated({to_float(x), to_float(y)}, cosine, sine);
+  x = round_to<Element>(result.x);
+  y = round_to<Element>(result.y);
+}
+
+template <class Element>
 void rotate_head(Element* __restrict head, const float* __restrict angles, int pairs,
                  bool is_neox) {
   const float* sines = angles + pairs;

@@ -32,8 +32,10 @@ struct Indices {
   int64_t stride_bytes = 0;
   bool is_int64 = false;
 
-  DSA_HOST_DEVICE int64_t operator[](int64_t token) const {
-    const char* element = data + token * stride_bytes;
+  DSA_HOST_DEVICE const char* at(int64_t token) const { return data + token * stride_bytes; }
+  DSA_HOST_DEVICE int64_t operator[](int64_t token) const { return read(at(token)); }
+
+  DSA_HOST_DEVICE int64_t read(const char* element) const {
     if (is_int64) return *reinterpret_cast<const int64_t*>(element);
     return *reinterpret_cast<const int32_t*>(element);
   }
@@ -72,13 +74,14 @@ DSA_HOST_DEVICE bool is_within(int64_t index, int64_t count) {
   return static_cast<uint64_t>(index) < static_cast<uint64_t>(count);
 }
 
+struct Pair {
+  float x, y;
+};
+
 // The one order of operations, which makes every backend give the same bits.
-template <class Element>
-DSA_HOST_DEVICE void rotate_pair(Element& x, Element& y, float cosine, float sine) {
-  const float wide_x = to_float(x);
-  const float wide_y = to_float(y);
-  x = round_to<Element>(fused_multiply_add(wide_x, cosine, -(wide_y * sine)));
-  y = round_to<Element>(fused_multiply_add(wide_y, cosine, wide_x * sine));
+DSA_HOST_DEVICE Pair rotated(Pair pair, float cosine, float sine) {
+  return {fused_multiply_add(pair.x, cosine, -(pair.y * sine)),
+          fused_multiply_add(pair.y, cosine, pair.x * sine)};
 }
 
 void run_cpu(const Params& params, const CpuContext& cpu);
