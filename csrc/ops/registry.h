@@ -10,6 +10,7 @@
 
 #include "ops/context.h"
 #include "ops/metadata_copy.h"
+#include "ops/python_arguments.h"
 #include "ops/rotary.h"
 #include "ops/topk.h"
 #include "targets.h"
@@ -22,12 +23,16 @@ struct Op {
   const char* name;
   const char* schema;
   void (*boxed)(StableIValue*, uint64_t, uint64_t);
+  void (*reader)(Arguments&);  // Null for an op that takes its arguments one by one.
 };
 
 // An op's function takes either its arguments one by one, or `Arguments` to read them from.
 template <auto kFunction>
+constexpr bool kIsReader = std::is_invocable_v<decltype(kFunction), Arguments&>;
+
+template <auto kFunction>
 void call_boxed(StableIValue* stack, uint64_t argument_count, uint64_t output_count) {
-  if constexpr (std::is_invocable_v<decltype(kFunction), Arguments&>) {
+  if constexpr (kIsReader<kFunction>) {
     BoxedArguments arguments(stack, argument_count);
     kFunction(arguments);
   } else {
@@ -35,8 +40,15 @@ void call_boxed(StableIValue* stack, uint64_t argument_count, uint64_t output_co
   }
 }
 
+template <auto kFunction>
+constexpr Op describe_op(const char* name, const char* schema) {
+  Op op{name, schema, call_boxed<kFunction>, nullptr};
+  if constexpr (kIsReader<kFunction>) op.reader = kFunction;
+  return op;
+}
+
 inline constexpr Op kOps[] = {
-#define DSA_OP(name, arguments) {#name, #name "(" arguments ") -> ()", call_boxed<&name>},
+#define DSA_OP(name, arguments) describe_op<&name>(#name, #name "(" arguments ") -> ()"),
 #include "ops/schemas.def"
 #undef DSA_OP
 };
@@ -70,6 +82,18 @@ DSA_EXPORT const char* dsa_kernels_define_op(const char* op_namespace, int index
     thread_local std::string message;
     return (message = error.what()).c_str();
   }
+}
+
+DSA_EXPORT void dsa_kernels_connect_python(dsa::ops::PythonObject* tensor_type,
+                                           dsa::ops::PythonObject* exchange_capsule,
+                                           dsa::ops::PythonObject* none) {
+  dsa::ops::connect_python(tensor_type, exchange_capsule, none);
+}
+
+// Runs op `index` on a tuple of arguments, or returns 0 if only the dispatcher can.
+DSA_EXPORT int dsa_kernels_call_from_python(int index, dsa::ops::PythonObject* arguments) {
+  const auto reader = dsa::ops::kOps[index].reader;
+  return reader && dsa::ops::call_from_python(reader, arguments);
 }
 
 // The GPU targets that this library has code for, separated by spaces.

@@ -1,11 +1,11 @@
 """Copies a step's attention metadata into the buffers that captured graphs read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
-from dsa_kernels import _native
+from dsa_kernels import _direct
 
 
 class Metadata(NamedTuple):
@@ -22,6 +22,14 @@ class Metadata(NamedTuple):
     flashmla_metadata: Tensor | None = None
 
 
+def _by_field(destinations: Sequence[Metadata]) -> list[tuple[Tensor, ...]]:
+    """The op takes one list for each field, with the destinations that have it."""
+    return [
+        tuple([each[field] for each in destinations if each[field] is not None])  # type: ignore[misc]
+        for field in range(len(Metadata._fields))
+    ]
+
+
 def copy_metadata(
     source: Metadata,
     destinations: Sequence[Metadata],
@@ -34,21 +42,24 @@ def copy_metadata(
     With `live_lengths`, row r of `page_table` stops after `live_lengths[r]` columns, and row r of
     `real_page_table` after the pages of `page_size` tokens that hold as many.
     """
-    by_field = [
-        [each[field] for each in destinations if each[field] is not None]
-        for field in range(len(source))
-    ]
-    _native.ops.copy_metadata(*source, *by_field, live_lengths, page_size)
+    _direct.call("copy_metadata", (*source, *_by_field(destinations), live_lengths, page_size))
 
 
-def bind_metadata_copy(destinations: Sequence[Metadata]) -> Callable[..., None]:
-    """Returns `copy_metadata` with its destinations fixed."""
-    fixed = list(destinations)
+class BoundMetadataCopy:
+    """`copy_metadata` with its destinations fixed. It keeps them alive."""
 
-    def copy(source: Metadata, *, live_lengths: Tensor | None = None, page_size: int = 1) -> None:
-        copy_metadata(source, fixed, live_lengths=live_lengths, page_size=page_size)
+    def __init__(self, destinations: Sequence[Metadata]) -> None:
+        self._by_field = _by_field(destinations)
 
-    return copy
+    def __call__(
+        self, source: Metadata, *, live_lengths: Tensor | None = None, page_size: int = 1
+    ) -> None:
+        _direct.call("copy_metadata", (*source, *self._by_field, live_lengths, page_size))
+
+
+def bind_metadata_copy(destinations: Sequence[Metadata]) -> BoundMetadataCopy:
+    """Prepares the destinations once, for a server that copies to the same ones at every step."""
+    return BoundMetadataCopy(destinations)
 
 
 def fused_metadata_copy_cuda(
@@ -77,7 +88,7 @@ def fused_metadata_copy_cuda(
     seqlens_expanded_size: int,
 ) -> None:
     """SGLang's copy to one backend, in mode 0 (decode), 1 (verify) or 2 (draft extend)."""
-    _native.ops.fused_metadata_copy_cuda(
+    arguments = (
         cache_seqlens_src,
         cu_seqlens_k_src,
         page_indices_src,
@@ -102,6 +113,7 @@ def fused_metadata_copy_cuda(
         max_seqlen_k,
         seqlens_expanded_size,
     )
+    _direct.call("fused_metadata_copy_cuda", arguments)
 
 
 def fused_metadata_copy_multi_cuda(
@@ -142,7 +154,7 @@ def fused_metadata_copy_multi_cuda(
     seqlens_expanded_size: int,
 ) -> None:
     """SGLang's decode copy to three backends, which reads the source once."""
-    _native.ops.fused_metadata_copy_multi_cuda(
+    arguments = (
         cache_seqlens_src,
         cu_seqlens_k_src,
         page_indices_src,
@@ -179,3 +191,4 @@ def fused_metadata_copy_multi_cuda(
         max_len,
         seqlens_expanded_size,
     )
+    _direct.call("fused_metadata_copy_multi_cuda", arguments)
