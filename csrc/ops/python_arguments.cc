@@ -1,6 +1,5 @@
 #include "ops/python_arguments.h"
 
-
 #include <dlfcn.h>
 
 #include "ops/context.h"
@@ -49,7 +48,8 @@ View view_of(Object tensor) {
   using enum dlpack::DeviceType;
   const dlpack::DeviceType device = described.device_type;
   const bool is_gpu = device == kCuda || device == kRocm;
-  const bool is_int32 = described.type_code == dlpack::TypeCode::kSignedInteger && described.type_bits == 32;
+  const bool is_int32 =
+      described.type_code == dlpack::TypeCode::kSignedInteger && described.type_bits == 32;
   if (!is_int32 || (!is_gpu && device != kCpu)) throw NeedsDispatcher();
   return {.is_present = true,
           .dtype = ScalarType::Int,
@@ -98,7 +98,8 @@ class PythonArguments final : public Arguments {
 }  // namespace
 
 void connect_python(PythonObject* tensor_type, PythonObject* exchange_capsule, PythonObject* none) {
-  const auto open_capsule = symbol<const dlpack::ExchangeTable*(Object, const char*)>("PyCapsule_GetPointer");
+  const auto open_capsule =
+      symbol<const dlpack::ExchangeTable*(Object, const char*)>("PyCapsule_GetPointer");
   const dlpack::ExchangeTable* exchange = open_capsule(exchange_capsule, dlpack::kCapsuleName);
   // A table of another major version has another layout. Calls then take the dispatcher.
   if (!exchange || exchange->major_version != dlpack::kMajorVersion) return;

@@ -190,7 +190,8 @@ void launch_style(const Params& params, GpuContext& gpu) {
 
 template <int kBytes>
 void launch_width(const Params& params, GpuContext& gpu) {
-  params.is_neox ? launch_style<kBytes, true>(params, gpu) : launch_style<kBytes, false>(params, gpu);
+  params.is_neox ? launch_style<kBytes, true>(params, gpu)
+                 : launch_style<kBytes, false>(params, gpu);
 }
 
 }  // namespace

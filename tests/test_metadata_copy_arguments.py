@@ -1,0 +1,201 @@
+"""Refusals, and the two routes from Python to the copy: direct, and through the dispatcher."""
+
+import re
+import sys
+from unittest import mock
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import dsa_kernels
+from copy_cases import FIELDS, MULTI_ORDER, Arena, copy_multi, copy_single, single_arguments
+from dsa_kernels import _direct
+
+
+class Watcher(TorchDispatchMode):
+    """Under a mode the wrappers take the dispatcher."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.seen.append(op.name())
+        return op(*args, **(kwargs or {}))
+
+
+@pytest.fixture(params=["direct", "dispatcher"])
+def route(request):
+    if request.param == "direct":
+        yield
+    else:
+        with mock.patch.object(_direct, "_call", return_value=0):
+            yield
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def arena(request, route):
+    return Arena(request.param)
+
+
+def refuses(arena, message, call, *args, **kwargs):
+    before = arena.snapshot()
+    with pytest.raises(RuntimeError, match=re.escape(f"dsa_kernels: {message}")):
+        call(*args, **kwargs)
+    assert torch.equal(arena.snapshot(), before)
+
+
+def changed(metadata, field, change):
+    return metadata._replace(**{field: change(getattr(metadata, field))})
+
+
+def test_both_routes_copy(arena):
+    source = arena.source(3, 300, step=2)
+    destinations = [arena.metadata(4, 320, padding=i) for i in range(9)]
+    arena.require_like_reference(
+        lambda: (
+            copy_single(source, destinations[0]),
+            copy_multi(source, destinations[1:4]),
+            dsa_kernels.copy_metadata(source, destinations[4:]),
+        ),
+        source,
+        destinations,
+    )
+
+
+@pytest.mark.parametrize("field", FIELDS)
+def test_dtype(arena, field):
+    source, destination = arena.source(2, 64, expanded=4), arena.metadata(2, 64, expanded=4)
+    name = field.replace("page_table", "page_indices") if field == "page_table" else field
+    message = "must have dtype int32, but has int64"
+    wrong = changed(source, field, torch.Tensor.long)
+    refuses(arena, f"{name}_src {message}", copy_single, wrong, destination, 1)
+    name = "page_table_1" if field == "page_table" else field
+    wrong = changed(destination, field, torch.Tensor.long)
+    refuses(arena, f"{name}_dst {message}", copy_single, source, wrong, 1)
+
+
+@pytest.mark.parametrize("field", MULTI_ORDER)
+def test_last_destination_too_short(arena, field):
+    source, destinations = arena.source(4, 128), [arena.metadata(4, 128) for _ in range(3)]
+    destinations[2] = changed(destinations[2], field, lambda tensor: tensor[:-1])
+    name = "page_table_1" if field == "page_table" else field
+    refuses(arena, f"{name}_dst2 must hold", copy_multi, source, destinations)
+
+
+def test_source_one_column_wider_than_the_destination(arena):
+    message = "page_table_1_dst must hold 2 rows of 101 columns, but has shape [2, 100]"
+    refuses(arena, message, copy_single, arena.source(2, 101), arena.metadata(2, 100))
+    message = "real_page_table_dst must hold 2 rows of 3 columns, but has shape [2, 2]"
+    refuses(arena, message, copy_single, arena.source(2, 129), arena.metadata(2, 128), max_len=128)
+
+
+def test_sizes_for_another_batch(arena):
+    source, destination = arena.source(2, 64, expanded=8), arena.metadata(9, 99, expanded=36)
+    for message, mode, sizes in [
+        ("cache_seqlens_src must hold 3 elements", 0, {"bs": 3}),
+        ("page_indices_src must hold 2 rows of 65 columns", 0, {"max_len": 65}),
+        ("dsa_cache_seqlens_src must hold 12 elements", 1, {"seqlens_expanded_size": 12}),
+        ("bs must be from 0 to", 0, {"bs": -1}),
+        ("max_len must be from 0 to", 0, {"max_len": 2**40}),
+        ("max_seqlen_k must be from 0 to", 2, {"max_seqlen_k": -1}),
+        ("forward_mode must be 0 (decode), 1 (verify) or 2", 3, {}),
+    ]:
+        refuses(arena, message, copy_single, source, destination, mode, **sizes)
+
+
+def test_a_later_group_is_checked_before_the_first_is_written(arena):
+    destinations = [arena.metadata(2, 64) for _ in range(5)] + [arena.metadata(2, 63)]
+    message = "destinations[5].page_table must hold 2 rows of 64 columns"
+    refuses(arena, message, dsa_kernels.copy_metadata, arena.source(2, 64), destinations)
+
+
+def test_missing_fields(arena):
+    source, destination = arena.source(2, 64), arena.metadata(2, 64)
+    bare = arena.metadata(2, 64, real=False)
+    refuses(arena, "real_page_table_dst must be given when", copy_single, source, bare)
+    refuses(arena, "seqlens_expanded_src must be given when", copy_single, source, destination, 1)
+    half = source._replace(flashmla_metadata=None)
+    refuses(arena, "flashmla_metadata_src must be given when", copy_single, half, destination)
+    message = "real_page_table must be given in each of the 2 destinations"
+    refuses(arena, message, dsa_kernels.copy_metadata, source, [destination, bare])
+
+
+def test_layouts(arena):
+    source, destination = arena.source(2, 64), arena.metadata(2, 64)
+    for message, field, tensor in [
+        ("page_table_1_dst must be 2-D", "page_table", arena.tensor(128)),
+        ("cache_seqlens_dst must be 1-D", "cache_seqlens", arena.tensor(2, 1)),
+        ("page_table_1_dst must not repeat", "page_table", arena.tensor(1, 64).expand(2, 64)),
+        ("flashmla_metadata_dst must be cont", "flashmla_metadata", arena.tensor(99, 7, padding=1)),
+    ]:
+        refuses(arena, message, copy_single, source, destination._replace(**{field: tensor}))
+
+
+def test_live_length_arguments(arena):
+    source = arena.source(2, 64, expanded=8)
+    copy = dsa_kernels.bind_metadata_copy([arena.metadata(2, 64, expanded=8)])
+    message = "live_lengths must have one entry for each of the 8 rows"
+    refuses(arena, message, copy, source, live_lengths=source.cache_seqlens)
+    message = "live_lengths must have dtype int32"
+    refuses(arena, message, copy, source, live_lengths=source.seqlens_expanded.long())
+    refuses(arena, "page_size must be from 1 to", copy, source, page_size=0)
+
+
+def test_limit(arena):
+    source = arena.source(1, 1)
+    source = source._replace(page_table=source.page_table.expand(2**21 + 1, 1))
+    message = "the copy of source.page_table must have at most 2097152 rows"
+    refuses(arena, message, dsa_kernels.copy_metadata, source, [arena.metadata(1, 1)])
+
+
+@pytest.mark.gpu
+def test_mixed_devices(route):
+    arena = Arena("cuda")
+    destination = changed(arena.metadata(2, 64), "cu_seqlens_k", torch.Tensor.cpu)
+    message = "cu_seqlens_k_dst must be on the device of cache_seqlens_src (cuda:0), but is on cpu"
+    refuses(arena, message, copy_single, arena.source(2, 64), destination)
+
+
+def test_only_plain_unwatched_calls_go_direct():
+    class Subclass(torch.Tensor):
+        pass
+
+    arena = Arena("cpu")
+    source, destination = arena.source(2, 64), arena.metadata(2, 64)
+    name = "dsa_kernels::fused_metadata_copy_cuda"
+
+    def is_dispatched(source):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            copy_single(source, destination)
+        return name in [event.name for event in profile.events()]
+
+    assert not is_dispatched(source)
+    assert is_dispatched(changed(source, "page_table", lambda table: table.as_subclass(Subclass)))
+    with Watcher() as watcher:
+        copy_single(source, destination)
+    assert watcher.seen == [name]
+
+
+@pytest.mark.parametrize(("index", "value"), [(0, None), (2, [1, 2]), (19, 2.5), (19, 2**70)])
+def test_what_is_no_tensor_or_integer_gets_torchs_error(index, value):
+    arena = Arena("cpu")
+    arguments = list(single_arguments(arena.source(2, 64), arena.metadata(2, 64)))
+    arguments[index] = value
+    before = arena.snapshot()
+    with pytest.raises((RuntimeError, TypeError)):
+        dsa_kernels.fused_metadata_copy_cuda(*arguments)
+    assert torch.equal(arena.snapshot(), before)
+
+
+def test_no_reference_outlives_a_call(route):
+    arena = Arena("cpu")
+    source, destination = arena.source(2, 64), arena.metadata(2, 64)
+    type_references = sys.getrefcount(torch.Tensor)
+    dsa_kernels.copy_metadata(source, [destination])
+    with pytest.raises(RuntimeError):
+        copy_single(source, destination, bs=3)
+    gained = sys.getrefcount(torch.Tensor) - type_references
+    assert gained == 0
+    assert {each._use_count() for each in (*source, *destination) if each is not None} == {1}
