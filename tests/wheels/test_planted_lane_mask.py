@@ -1,6 +1,5 @@
 """The 64-lane host run catches the commonest mistake in a port to AMD."""
 
-import re
 import shutil
 import sys
 
@@ -9,15 +8,17 @@ from installs import ROOT, output, run
 TEST = "tests/test_topk_selection.py"
 
 
-def test_a_32_bit_ballot_fails_the_64_lane_host_run_alone(tmp_path):
+def test_a_32_bit_lane_mask_fails_the_64_lane_host_run_alone(tmp_path):
     for folder in ("build_scripts", "csrc", "tests"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for file in ("CMakeLists.txt", "pyproject.toml"):
         shutil.copy(ROOT / file, tmp_path)
-    intrinsics = tmp_path / "csrc/platform/host/intrinsics.h"
-    planted, count = re.subn("return mask;", "return mask & 0xffffffff;", intrinsics.read_text())
-    assert count == 1
-    intrinsics.write_text(planted)
+    # What hipify leaves of CUDA's "all lanes": only the low 32 take part in a collective.
+    fibres = tmp_path / "csrc/platform/host/fibres.cc"
+    offer = "offers[current->lane] = value;"
+    masked = "offers[current->lane] = (0xffffffffull >> current->lane & 1) ? value : 0;"
+    assert fibres.read_text().count(offer) == 1
+    fibres.write_text(fibres.read_text().replace(offer, masked))
 
     def run_tests(backend):
         return run(sys.executable, "-m", "pytest", "-xq", "-k", backend, TEST, cwd=tmp_path)
