@@ -28,7 +28,9 @@ FIRST_PORT = 49152  # The tool's default, for talking to its own child. Each run
 # Rows and width choose the launch. Widths are odd, so rows are unaligned and end inside a vector.
 TOPK_SHAPES = [(1, 300001), (3, 131071), (8, 70001), (16, 131071), (32, 70001), (64, 70001)]
 TOPK_SHAPES += [(128, 40001), (300, 40001), (5, 8191), (300, 8191)]
-HARD_ROWS = ["ties", "winners_in_one_slice", "equal", "outliers_on_a_cluster", "3000_nan", "spike"]
+# These overflow the candidates, crowd the threshold's bin, or fall outside the sampled range.
+HARD_ROWS = ["ties", "sample_lowest", "equal", "outliers_on_a_cluster", "all_nan"]
+HARD_ROWS += ["winners_in_one_slice", "k+1_inf"]
 
 
 def topk_jobs():
@@ -36,10 +38,10 @@ def topk_jobs():
     forms, hard = itertools.cycle(TOPK_FORMS), itertools.cycle(HARD_ROWS)
     for index, (rows, width) in enumerate(TOPK_SHAPES):
         for dtype, k in [(torch.float32, K), (DTYPES[1 + index % 2], 511)]:
-            windows = [("normal", width, 0), (next(hard), width - 3, 3)]
-            windows += [(next(hard), 5001, 1), ("normal", width // 3, 2), ("normal", 7, 0)]
             # The first and last rows are full, so they touch both ends of the allocation.
-            picks = [0, *[2, 3, *[4] * rows][: rows - 2], 1] if rows > 1 else [1 - index % 2]
+            windows = [("sample_highest", width, 0), (next(hard), width - 3, 3)]
+            windows += [(next(hard), 5001, 1), ("normal", width // 2, 2), ("normal", 7, 0)]
+            picks = [0, *[2, 3, *[4] * rows][: rows - 2], 1] if rows > 1 else [int(k != K)]
             yield topk_job("cpu", next(forms), dtype, k, width, windows, picks)
 
 

@@ -30,8 +30,7 @@ def serving_call(device, name, dtype, k, lengths):
 @pytest.mark.parametrize("name", FORMS)
 def test_serving_rows_and_untouched_inputs(topk_backend, name):
     cases = [(torch.float32, K, (K - 1, K + 1, 40000))]
-    if not topk_backend.lanes:
-        cases += [(dtype, 512, (1, 512, 9000, 70000)) for dtype in DTYPES[1:]]
+    cases += [(dtype, 512, (1, 512, 9000, 70000)) for dtype in DTYPES[1:]]
     if topk_backend.device == "cuda":
         cases += [(torch.float32, 1023, (0, 700, 5000, 40000) * 35)]
     for case in cases:

@@ -81,7 +81,7 @@ def test_every_form_agrees_with_the_reference(topk_backend):
     is_cpu_backend = topk_backend.name == "cpu"
 
     @settings(
-        max_examples=400 if is_cpu_backend else 60,
+        max_examples=60 if topk_backend.device == "cuda" else 300,
         derandomize=True,
         database=None,
         deadline=None,

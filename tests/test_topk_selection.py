@@ -1,5 +1,7 @@
 """The selection is exact whatever the scores hold."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -7,14 +9,8 @@ from topk_checks import Batch, K, Output, shared
 from topk_scores import DISTRIBUTIONS, DTYPES, make_row
 
 # The row length and the rows of a call choose the strategy: whole or split, resident or streamed.
-GPU_SHAPES = [(length, rows) for length in (K + 1, 7000, 30000, 65536, 300001) for rows in (1, 8)]
-GPU_SHAPES += [(length, 41) for length in (7000, 30000, 131072)]
-CPU_SHAPES = [(K + 1, 41), (7000, 41), (65536, 1)]
-HOST_RUN_SHAPES = {
-    torch.float32: [(7000, 41), (40000, 41), (65536, 2)],
-    torch.bfloat16: [(20000, 41)],
-    torch.float16: [(5000, 41)],
-}
+LENGTHS = {"cpu": [K + 1, 7000, 30000, 131072], "cuda": [K + 1, 7000, 30000, 65536, 131072, 300001]}
+ROWS_AT_ONCE = {"cpu": [1, 5, len(DISTRIBUTIONS)], "cuda": [1, 8, len(DISTRIBUTIONS)]}
 
 
 @shared
@@ -25,24 +21,18 @@ def every_distribution(device, dtype, length, k, copies=1):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_distributions(topk_backend, dtype):
-    shapes = GPU_SHAPES if topk_backend.device == "cuda" else CPU_SHAPES
-    for length, rows in HOST_RUN_SHAPES[dtype] if topk_backend.lanes else shapes:
-        for batch in every_distribution(topk_backend.device, dtype, length, K).in_groups_of(rows):
+    device = topk_backend.device
+    for length, rows in itertools.product(LENGTHS[device], ROWS_AT_ONCE[device]):
+        for batch in every_distribution(device, dtype, length, K).in_groups_of(rows):
             batch.check()
 
 
 @pytest.mark.parametrize("k", [1, 2, 31, 512, 1000, 2047])
 def test_distributions_with_other_k(topk_backend, k):
-    batch = every_distribution(topk_backend.device, torch.float32, 20000, k)
-    if topk_backend.lanes:
-        batch[k % 2 :: 2].check()
-        return
-    batch.check()
-    if topk_backend.device == "cuda":
-        for length in (3000, 150000):
-            batch = every_distribution("cuda", torch.float32, length, k)
-            for part in [batch, *batch.in_groups_of(6)]:
-                part.check()
+    for length in (3000, 20000, 150000) if topk_backend.device == "cuda" else (3000, 40000):
+        batch = every_distribution(topk_backend.device, torch.float32, length, k)
+        for part in [batch, *batch.in_groups_of(6)]:
+            part.check()
 
 
 @pytest.mark.parametrize("length", [8192, 100000])
@@ -62,7 +52,7 @@ def normal_rows(device, rows, length):
 
 
 def test_many_long_normal_rows(topk_backend):
-    normal_rows(topk_backend.device, 64 if topk_backend.device == "cuda" else 4, 262144).check()
+    normal_rows(topk_backend.device, 64, 262144).check()
 
 
 @shared
@@ -83,9 +73,6 @@ def crowded_thresholds(device):
 
 def test_crowds_at_the_threshold(topk_backend):
     batch = crowded_thresholds(topk_backend.device)
-    if topk_backend.lanes:
-        batch[4::3].check()
-        return
     for part in [batch, *batch.in_groups_of(4)]:
         part.check()
 
@@ -108,7 +95,7 @@ def tied_rows(device, rows):
 
 
 def test_a_row_is_the_same_alone_and_in_a_batch(topk_backend):
-    batch = tied_rows(topk_backend.device, 300 if topk_backend.device == "cuda" else 36)
+    batch = tied_rows(topk_backend.device, 300)
     together = batch.select()
     assert torch.equal(together, batch.expected)
     for row in (0, len(batch) // 2, len(batch) - 1):

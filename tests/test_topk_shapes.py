@@ -33,8 +33,6 @@ def around(device, dtype, capacity, start, width):
 def test_lengths_around_a_capacity(topk_backend, capacity):
     device = topk_backend.device
     around(device, torch.float32, capacity, 0, None).check()
-    if topk_backend.lanes:
-        return
     for dtype in (torch.float32, torch.bfloat16):
         for start, width in [(0, 2**18 + 8), (3, None)]:
             batch = around(device, dtype, capacity, start, width)
@@ -46,9 +44,9 @@ def test_lengths_around_a_capacity(topk_backend, capacity):
 def test_widths_around_a_capacity(topk_backend, capacity):
     """The host chooses by the buffer's width, and an unaligned row spans one more vector."""
     batch = around(topk_backend.device, torch.float32, capacity, 3, None)
-    for row in [1] if topk_backend.lanes else range(3):
+    for row in range(3):
         window = batch.scores[row : row + 1, 3 : 3 + capacity + row - 1]
-        for rows in (1, 40, 300) if topk_backend.device == "cuda" else (1,):
+        for rows in (1, 40, 300) if topk_backend.device == "cuda" else (1, 12):
             out = Output(rows, K, batch.device)
             dsa_kernels.topk(window.expand(rows, -1), K, out=out.tensor)
             out.assert_holds(batch.expected[row].expand(rows, -1))
@@ -67,10 +65,8 @@ def test_lengths_around_every_capacity_in_one_batch(topk_backend, dtype):
         batch = every_capacity("cuda", dtype, 2**18, 7)
         for part in [batch, batch[:128], batch[:64], *batch[:90].in_groups_of(15)]:
             part.check()
-    elif topk_backend.lanes and dtype != torch.float32:
-        every_capacity("cpu", dtype, 2**16, 1)[2::3].check()
     else:
-        every_capacity("cpu", dtype, 2**16, 1).check()
+        every_capacity("cpu", dtype, 2**18, 1).check()
 
 
 @shared
@@ -87,10 +83,8 @@ def mixed_rows(device, rows, width):
 def test_row_counts(topk_backend):
     if topk_backend.device == "cuda":
         batches = [mixed_rows("cuda", 600, width) for width in (8192, 40000, 262144)]
-    elif topk_backend.lanes:  # Its 16 multiprocessors have no switch past 67 rows.
-        batches = [mixed_rows("cpu", 67, 70000)]
-    else:
-        batches = [mixed_rows("cpu", 600, 10000)]
+    else:  # The host run's 16 multiprocessors have no switch past 67 rows.
+        batches = [mixed_rows("cpu", 67, 131072), mixed_rows("cpu", 133, 8192)]
     for batch in batches:
         for rows in ROW_COUNTS:
             if rows <= len(batch):
@@ -141,7 +135,7 @@ def every_alignment(device, dtype, length):
 @pytest.mark.parametrize("length", [4096, 65536])
 def test_unaligned_starts_and_outputs(topk_backend, dtype, length):
     batch = every_alignment(topk_backend.device, dtype, length)
-    for shift in [1] if topk_backend.lanes else range(4):
+    for shift in range(4):
         batch.check(shift)
 
 

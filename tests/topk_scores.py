@@ -43,6 +43,14 @@ def spike(x, k):
     return scores
 
 
+def near_gpu_sample(x):
+    """Marks what a GPU block samples first (`sample_place`), at any alignment and in any type."""
+    strata = torch.arange(512, device=x.device)
+    fractions = strata * 2**23 + strata * strata * 0x9E3779B1 % 2**32 // 512
+    near = (fractions * len(x) >> 32)[:, None] + torch.arange(-16, 17, device=x.device)
+    return torch.zeros_like(x).index_fill_(0, near.flatten().clamp(0, len(x) - 1), 1)
+
+
 def signed_zeros(x):
     return torch.zeros_like(x).copysign(x)
 
@@ -68,6 +76,8 @@ DISTRIBUTIONS = {
     "outliers_on_a_cluster": lambda x, k: sprinkle(k // 2, x * 1e30, 1 + x * 1e-6),
     "threshold_at_zero": lambda x, k: sprinkle(k, x.abs(), -x.abs()),
     # A guessed threshold misses these.
+    "sample_highest": lambda x, k: x + 100 * near_gpu_sample(x),
+    "sample_lowest": lambda x, k: x - 100 * near_gpu_sample(x),
     "ties": lambda x, k: (2 * x).round(),
     "equal": lambda x, k: torch.ones_like(x),
     "1000_over_a_plateau": lambda x, k: sprinkle(1000, 10 + x.abs(), torch.ones_like(x)),
