@@ -17,7 +17,7 @@ from dsa_kernels import Metadata, reference
 K = 2048
 PAGE_SIZE = 64
 CAPACITY = 8192  # The graph's shapes depend on this, never on a request's length.
-PROMPT_LENGTHS = [6000, 2030, 50]  # The second grows past K on the way.
+PROMPT_LENGTHS = [6000, 2040, 50]  # The second grows past K on the way.
 DRAFT_TOKENS = 4
 HEADS, HEAD_SIZE, ROTARY_SIZE = 4, 128, 64
 

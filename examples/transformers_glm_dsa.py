@@ -74,6 +74,7 @@ def small_model(device: str) -> Any:
         index_n_heads=32,
         initializer_range=0.2,  # Large enough for the tokens to depend on the keys chosen.
         eos_token_id=None,
+        experts_implementation="eager",  # It takes fp32 on any device.
     )
     return GlmMoeDsaForCausalLM(config).to(device).eval()
 

@@ -55,7 +55,7 @@ def shares(rank, ranks):
 def check_layouts(device, group=None):
     rank, ranks = dist.get_rank(group), dist.get_world_size(group)
     for scores, (k, lengths) in itertools.product(
-        all_scores(), [(2048, torch.tensor(LENGTHS)), (37, None)]
+        all_scores(), [(2048, torch.tensor(LENGTHS)), (37, None), (1, None)]
     ):
         expected = reference.topk(scores, k, lengths=lengths)
         lengths = None if lengths is None else lengths.to(device)

@@ -16,7 +16,7 @@ on_each_device = pytest.mark.parametrize(
 
 @on_each_device
 def test_glm_generates_the_same_tokens(device, monkeypatch):
-    pytest.importorskip("transformers.models.glm_moe_dsa")
+    pytest.importorskip("transformers")
     example = importlib.import_module("examples.transformers_glm_dsa")
     model = example.small_model(device)
     expected = example.generate(model)
@@ -36,7 +36,7 @@ def test_glm_generates_the_same_tokens(device, monkeypatch):
 def test_speculative_step_follows_growing_requests(device, capsys):
     speculative_decode_graph.main(device)
     _, first, *_, last = capsys.readouterr().out.splitlines()
-    assert "[2048, 2031, 51] keys" in first
+    assert "[2048, 2041, 51] keys" in first
     assert ": [2048, 2048, " in last
 
 

@@ -95,7 +95,7 @@ def _local_candidates(
     if lengths is not None:
         count = count.minimum(layout.count_below(lengths.long()))
     local = _topk.topk(scores, k, lengths=count.clamp(min=0), starts=starts).long()
-    positions = torch.where(local < 0, _NO_POSITION, layout.to_global(local)).int()
+    positions = layout.to_global(local).masked_fill(local < 0, _NO_POSITION).int()
     if width == 0:
         return torch.stack([positions, positions])
     columns = local if starts is None else local + starts[:, None]
@@ -105,7 +105,7 @@ def _local_candidates(
 
 def _merge(candidates: Tensor, k: int) -> Tensor:
     """Selects from `[ranks, 2, rows, k]`. In global order, ties again go to the lower position."""
-    positions, bits = candidates.permute(1, 2, 0, 3).flatten(2)
+    positions, bits = candidates.permute(1, 2, 0, 3).contiguous().flatten(2)
     positions, order = positions.sort()
     values = bits.gather(1, order).view(torch.float32)
     counts = (positions != _NO_POSITION).sum(1, dtype=torch.int32)

@@ -5,10 +5,11 @@
 # each release goes into a folder under build/sglang, which later runs reuse.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
+scratch=$PWD/build/sglang
 
 # install FOLDER PIP_ARGUMENTS...
 install() {
-  local folder=build/sglang/$1 wanted
+  local folder=$scratch/$1 wanted
   shift
   wanted=$(python --version && echo "$@" && cat tests/sglang/requirements.txt)
   if [[ -f $folder/.installed && $(<"$folder/.installed") == "$wanted" ]]; then return; fi
@@ -18,10 +19,11 @@ install() {
 }
 
 install imports -r tests/sglang/requirements.txt
+install xgrammar --no-deps xgrammar==0.2.1  # Apart, because it would bring a torch of its own.
 for release in 1.0.1 0.5.16; do
   echo "SGLang $release"
   install "$release" --no-deps "sglang==$release"
   DSA_TEST_SGLANG=$release \
-    PYTHONPATH=$PWD/build/sglang/$release:$PWD/build/sglang/imports:$PWD/tests/stand_ins \
+    PYTHONPATH=$scratch/$release:$scratch/imports:$scratch/xgrammar:$PWD/tests/stand_ins \
     python -m pytest tests/sglang "$@"
 done
