@@ -98,6 +98,8 @@ if(DSA_PLATFORM STREQUAL "rocm")
   list(TRANSFORM DSA_TARGETS PREPEND --offload-arch= OUTPUT_VARIABLE hip_options)
   list(APPEND hip_options -xhip --rocm-path=${DSA_ROCM_ROOT} -isystem${DSA_ROCM_ROOT}/include
        -mcode-object-version=5 --no-offload-compress)
+  # A comparison's result takes two scalar registers, so lifting them out of loops spills those.
+  list(APPEND hip_options -Xarch_device -mllvm=-disable-machine-licm)
   if(DSA_ROCM_DEVICE_LIBRARIES)
     list(APPEND hip_options --rocm-device-lib-path=${DSA_ROCM_DEVICE_LIBRARIES})
   endif()

@@ -61,7 +61,7 @@ soak: $(VENV)/extra-test
 
 # Tests and times the wheel that $(PYTHON) has installed, on this machine's GPU. Compiles nothing.
 validate:
-	$(PYTHON) -m pip show dsa-kernels
+	$(PYTHON) -c 'from importlib.metadata import version; version("dsa-kernels")'
 	$(PYTHON) -m dsa_kernels info
 	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no GPU")'
 	$(PYTHON) -m build_scripts.create_venv build/validate "$(TORCH)"
