@@ -37,6 +37,28 @@ def clump(normal: Tensor) -> Tensor:
     return normal
 
 
+def near_sample(length: int, device: torch.device, salt: int = 0) -> Tensor:
+    """1 around each place that the GPU samples (`sample_place`), at any alignment; else 0."""
+    marks = torch.zeros(length, device=device)
+    for count in (512, 128):  # A streamed row's strata, then a resident one's.
+        strata = torch.arange(count, device=device)
+        jitter = (strata + salt + 1) ** 2 % 2**32 * (0x9E3779B1 - 2**32) % 2**32
+        places = (strata * 2**32 + jitter) // count * length >> 32
+        near = places[:, None] + torch.arange(-16, 17, device=device)
+        marks[near.clamp(0, length - 1)] = 1
+    return marks
+
+
+def sample_highest(normal: Tensor) -> Tensor:
+    """The sample holds the row's best scores, so too few pass the floor and the row is reread."""
+    return normal + 100 * near_sample(normal.shape[1], normal.device)
+
+
+def sample_lowest(normal: Tensor) -> Tensor:
+    """The sample holds the row's worst scores and the rest rise, so they pass any floor."""
+    return rising(normal) - 300 * near_sample(normal.shape[1], normal.device)
+
+
 HARD: dict[str, Distribution] = {
     "recency": recency,
     "spike": spike,
@@ -50,6 +72,8 @@ HARD: dict[str, Distribution] = {
 # Inputs aimed at our own kernel. Each gets sweep cases, held against our time on normal scores.
 ADVERSARIAL: dict[str, Distribution] = {
     "clump": clump,
+    "sample-highest": sample_highest,
+    "sample-lowest": sample_lowest,
 }
 
 DISTRIBUTIONS: dict[str, Distribution] = {"normal": lambda normal: normal, **HARD, **ADVERSARIAL}

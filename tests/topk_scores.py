@@ -5,6 +5,8 @@ Each distribution turns a standard normal row `x` into scores for a selection of
 
 import torch
 
+from benchmarks.distributions import near_sample
+
 INF, NAN = torch.inf, torch.nan
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 
@@ -43,12 +45,13 @@ def spike(x, k):
     return scores
 
 
-def near_gpu_sample(x):
-    """Marks what a GPU block samples first (`sample_place`), at any alignment and in any type."""
-    strata = torch.arange(512, device=x.device)
-    fractions = strata * 2**23 + strata * strata * 0x9E3779B1 % 2**32 // 512
-    near = (fractions * len(x) >> 32)[:, None] + torch.arange(-16, 17, device=x.device)
-    return torch.zeros_like(x).index_fill_(0, near.flatten().clamp(0, len(x) - 1), 1)
+def near_gpu_sample(x, salt=0):
+    return near_sample(len(x), x.device, salt)
+
+
+def near_both_samples(x):
+    """The second sample is salted by the clock, which stands still in the host run."""
+    return near_gpu_sample(x).maximum(near_gpu_sample(x, salt=1_000_000))
 
 
 def signed_zeros(x):
@@ -78,6 +81,8 @@ DISTRIBUTIONS = {
     # A guessed threshold misses these.
     "sample_highest": lambda x, k: x + 100 * near_gpu_sample(x),
     "sample_lowest": lambda x, k: x - 100 * near_gpu_sample(x),
+    "both_samples_highest": lambda x, k: x + 100 * near_both_samples(x),
+    "both_samples_lowest_rising": lambda x, k: positions(x) / len(x) - near_both_samples(x),
     "ties": lambda x, k: (2 * x).round(),
     "equal": lambda x, k: torch.ones_like(x),
     "1000_over_a_plateau": lambda x, k: sprinkle(1000, 10 + x.abs(), torch.ones_like(x)),

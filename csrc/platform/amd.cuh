@@ -4,7 +4,7 @@
 #include <hip/hip_runtime.h>
 
 #define DSA_DEVICE __device__ __forceinline__
-#define DSA_DEVICE_NOINLINE __device__ __attribute__((noinline))
+#define DSA_DEVICE_RARE DSA_DEVICE  // A real call would need a stack.
 // HIP reads a second bound as waves per execution unit, not as blocks, so it is left out.
 #define DSA_KERNEL(threads, blocks_per_multiprocessor) __global__ __launch_bounds__(threads)
 
@@ -20,8 +20,8 @@ using LaneMask = uint64_t;
 
 DSA_DEVICE LaneMask ballot(bool vote) { return __ballot(vote); }
 DSA_DEVICE uint32_t shuffle(uint32_t value, int lane) { return __shfl(value, lane, kWarpSize); }
-DSA_DEVICE uint32_t shuffle_up(uint32_t value, int distance) {
-  return __shfl_up(value, distance, kWarpSize);
+DSA_DEVICE uint32_t shuffle_xor(uint32_t value, int distance) {
+  return __shfl_xor(value, distance, kWarpSize);
 }
 DSA_DEVICE uint32_t warp_sum(uint32_t value) { return __ockl_wfred_add_u32(value); }
 DSA_DEVICE uint32_t warp_min(uint32_t value) { return __ockl_wfred_min_u32(value); }
@@ -38,16 +38,23 @@ DSA_DEVICE unsigned char* shared_memory() {
   return bytes;
 }
 
-DSA_DEVICE Bytes16 load_once(const void* address) { return *static_cast<const Bytes16*>(address); }
+DSA_DEVICE float rough_reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
+DSA_DEVICE float rough_sqrt(float value) { return __builtin_amdgcn_sqrtf(value); }
+DSA_DEVICE uint32_t clock_ticks() { return static_cast<uint32_t>(__builtin_readcyclecounter()); }
 
-DSA_DEVICE void wait_for_prior_kernels() {}
-DSA_DEVICE void release_next_kernel() {}
+DSA_DEVICE Bytes16 load_vector(const void* address) {
+  return *static_cast<const Bytes16*>(address);
+}
 
 // Declared only: code that uses clusters is never instantiated here.
 inline constexpr bool kHasClusters = false;
-__device__ void cluster_arrive();
-__device__ void cluster_wait();
-template <class T>
-__device__ T* in_block(T* shared, int rank);
+__device__ void cluster_sync();
+__device__ void open_mailbox(Mailbox& mailbox);
+template <class Message>
+__device__ void send_to_block(int block, void* place, const Message& message, Mailbox& mailbox);
+__device__ void expect_bytes(Mailbox& mailbox, int bytes);
+__device__ void wait_for_bytes(Mailbox& mailbox, uint32_t parity);
 
 }  // namespace dsa
+
+#include "platform/plain.cuh"

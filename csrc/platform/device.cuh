@@ -1,16 +1,30 @@
-// Everything that device code may ask of the hardware. Each vendor's header supplies the same
-// names:
+// Everything that device code may ask of the hardware. Each vendor's header has the same names:
 //
-//   kWarpSize, LaneMask              32 or 64 lanes, and an integer with one bit for each
-//   ballot, shuffle, shuffle_up,     collectives: every lane of the warp must make the call
-//     warp_sum, warp_min, warp_max,
-//     warp_sync
-//   shared_memory                    the block's dynamic shared memory; there is no static kind
-//   load_once                        a 16-byte global load that will not be repeated
-//   wait_for_prior_kernels           must precede every access to global memory
-//   release_next_kernel              lets the next kernel be scheduled; only after that wait
-//   kHasClusters, cluster_arrive,    thread block clusters and their distributed shared memory
-//     cluster_wait, in_block
+//   kWarpSize, LaneMask        32 or 64 lanes, and an integer with one bit for each
+//   ballot, shuffle*, warp_*   collectives: every lane of the warp must make the call
+//   add_from_below             also a collective: adds the value of the lane that far down, if any
+//   DSA_DEVICE_RARE            for a function whose registers should not burden its caller
+//   shared_memory              the block's dynamic shared memory; there is no static kind
+//   load_vector, load_once     a 16-byte global load; the second will not be repeated
+//   load_vector_if             without the condition, no access and an unspecified result
+//   pinned                     a global address, computed here rather than again at each use
+//   copy_word_async            4 bytes from global to shared memory, there after
+//                              wait_for_async_copies()
+//   increment                  an atomic on shared memory, which may be skipped if not `needed`
+//   one_unless_at_most         1.0f if `!(value <= bound)`, else 0.0f
+//   saturate                   clamps to [0, 1], with NaN going to 0
+//   rough_reciprocal, rough_sqrt, clock_ticks   for guesses only: backends differ
+//   wait_for_prior_kernels     must precede every access to global memory
+//   release_next_kernel        lets the next kernel be scheduled; only after that wait
+//
+// Where kHasClusters, the blocks of a cluster run at the same time and can message each other:
+//
+//   open_mailbox               once, before a cluster_sync() that precedes any message. That
+//                              barrier orders no other memory
+//   send_to_block              stores 8 or 16 bytes in a block's shared memory, and counts them
+//                              in its mailbox. That block must not end before they arrive
+//   expect_bytes               by one thread a phase: how many bytes complete it
+//   wait_for_bytes             sleeps until the phase of that parity is complete
 #pragma once
 
 #include "platform/scalar.h"
@@ -19,6 +33,10 @@ namespace dsa {
 
 struct alignas(16) Bytes16 {
   uint32_t words[4];
+};
+
+struct alignas(8) Mailbox {
+  uint64_t state;
 };
 
 }  // namespace dsa
@@ -39,23 +57,35 @@ DSA_DEVICE LaneMask lanes_below() { return (LaneMask{1} << lane_index()) - 1; }
 
 DSA_DEVICE int count_ones(uint32_t bits) { return __popc(bits); }
 DSA_DEVICE int count_ones(uint64_t bits) { return __popcll(bits); }
-DSA_DEVICE int lowest_one(uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
-DSA_DEVICE int lowest_one(uint64_t bits) { return __ffsll(static_cast<long long>(bits)) - 1; }
 DSA_DEVICE int bit_width(uint32_t bits) { return 32 - __clz(static_cast<int>(bits)); }
-DSA_DEVICE int bit_width(uint64_t bits) { return 64 - __clzll(static_cast<long long>(bits)); }
+
+// Calls `visit` with the index of each set bit, lowest first.
+template <class Mask, class Visitor>
+DSA_DEVICE void for_each_one(Mask mask, Visitor visit) {
+#pragma unroll
+  for (int base = 0; base < int{sizeof(Mask) * 8}; base += 32) {
+    for (auto left = static_cast<uint32_t>(mask >> base); left; left &= left - 1) {
+      visit(base + bit_width(left & (0u - left)) - 1);
+    }
+  }
+}
 
 DSA_DEVICE uint32_t warp_inclusive_sum(uint32_t value) {
 #pragma unroll
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const uint32_t below = shuffle_up(value, distance);
-    if (lane_index() >= distance) value += below;
-  }
+  for (int distance = 1; distance < kWarpSize; distance *= 2)
+    value = add_from_below(value, distance);
   return value;
 }
 
-DSA_DEVICE void cluster_sync() {
-  cluster_arrive();
-  cluster_wait();
+DSA_DEVICE uint64_t shuffle_xor(uint64_t value, int distance) {
+  const uint32_t low = shuffle_xor(static_cast<uint32_t>(value), distance);
+  return uint64_t{shuffle_xor(static_cast<uint32_t>(value >> 32), distance)} << 32 | low;
 }
+
+// Tells the compiler that every lane holds the same value, so that it can use scalar registers.
+DSA_DEVICE int warp_uniform(int value) { return warp_max(value); }
+
+// A barrier that tells whether any thread of the block voted.
+DSA_DEVICE bool block_any(bool vote) { return __syncthreads_or(vote); }
 
 }  // namespace dsa

@@ -4,7 +4,7 @@
 #include <cuda_runtime.h>
 
 #define DSA_DEVICE __device__ __forceinline__
-#define DSA_DEVICE_NOINLINE __device__ __noinline__
+#define DSA_DEVICE_RARE __device__ __noinline__
 #define DSA_KERNEL(threads, blocks_per_multiprocessor) \
   __global__ __launch_bounds__(threads, blocks_per_multiprocessor)
 
@@ -18,8 +18,16 @@ DSA_DEVICE LaneMask ballot(bool vote) { return __ballot_sync(kAllLanes, vote); }
 DSA_DEVICE uint32_t shuffle(uint32_t value, int lane) {
   return __shfl_sync(kAllLanes, value, lane);
 }
-DSA_DEVICE uint32_t shuffle_up(uint32_t value, int distance) {
-  return __shfl_up_sync(kAllLanes, value, distance);
+DSA_DEVICE uint32_t add_from_below(uint32_t value, int distance) {
+  asm volatile(
+      "{ .reg .pred p; .reg .u32 below; shfl.sync.up.b32 below|p, %0, %1, 0, -1; "
+      "@p add.u32 %0, %0, below; }"
+      : "+r"(value)
+      : "r"(distance));
+  return value;
+}
+DSA_DEVICE uint32_t shuffle_xor(uint32_t value, int distance) {
+  return __shfl_xor_sync(kAllLanes, value, distance);
 }
 DSA_DEVICE uint32_t warp_sum(uint32_t value) { return __reduce_add_sync(kAllLanes, value); }
 DSA_DEVICE uint32_t warp_min(uint32_t value) { return __reduce_min_sync(kAllLanes, value); }
@@ -31,44 +39,126 @@ DSA_DEVICE unsigned char* shared_memory() {
   return bytes;
 }
 
-// Volatile, so that the compiler cannot lift it above wait_for_prior_kernels().
-DSA_DEVICE Bytes16 load_once(const void* address) {
+DSA_DEVICE uint32_t shared_address(const void* shared) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+}
+
+// The loads are volatile, so that the compiler cannot lift them above wait_for_prior_kernels().
+#define DSA_LOAD_16(name, instruction)                                                  \
+  DSA_DEVICE Bytes16 name(const void* address) {                                        \
+    Bytes16 loaded;                                                                     \
+    asm volatile(instruction " {%0, %1, %2, %3}, [%4];"                                 \
+                 : "=r"(loaded.words[0]), "=r"(loaded.words[1]), "=r"(loaded.words[2]), \
+                   "=r"(loaded.words[3])                                                \
+                 : "l"(address));                                                       \
+    return loaded;                                                                      \
+  }
+DSA_LOAD_16(load_vector, "ld.global.v4.u32")
+DSA_LOAD_16(load_once, "ld.global.L1::no_allocate.v4.u32")
+#undef DSA_LOAD_16
+
+DSA_DEVICE Bytes16 load_vector_if(bool condition, const void* address) {
   Bytes16 loaded;
-  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
                : "=r"(loaded.words[0]), "=r"(loaded.words[1]), "=r"(loaded.words[2]),
                  "=r"(loaded.words[3])
-               : "l"(address));
+               : "l"(address), "r"(uint32_t{condition}));
   return loaded;
 }
 
+template <class T>
+DSA_DEVICE T* pinned(T* global) {
+  asm("" : "+l"(global));
+  __builtin_assume(__isGlobal(global));
+  return global;
+}
+
+DSA_DEVICE void copy_word_async(uint32_t* shared, const void* global) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(shared)), "l"(global)
+               : "memory");
+}
+DSA_DEVICE void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// The hardware merges lanes that increment one address, so skipping would only add a branch.
+DSA_DEVICE void increment(uint32_t* shared, bool /*needed*/) { atomicAdd(shared, 1u); }
+
+// One instruction and no predicate register, of which a long run of comparisons has too few.
+DSA_DEVICE float one_unless_at_most(float value, float bound) {
+  asm("set.gtu.f32.f32 %0, %0, %1;" : "+f"(value) : "f"(bound));
+  return value;
+}
+
+DSA_DEVICE float saturate(float value) { return __saturatef(value); }
+DSA_DEVICE float rough_reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+DSA_DEVICE float rough_sqrt(float value) {
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+DSA_DEVICE uint32_t clock_ticks() { return static_cast<uint32_t>(clock()); }
+
 inline constexpr bool kHasClusters = true;
 
+// Below sm90 the host launches neither dependently nor in clusters.
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900
-
-DSA_DEVICE void wait_for_prior_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-DSA_DEVICE void release_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
-DSA_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
-DSA_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-
-// The same shared variable in another block of the cluster, which must have started and not ended.
-template <class T>
-DSA_DEVICE T* in_block(T* shared, int rank) {
-  return static_cast<T*>(__cluster_map_shared_rank(shared, rank));
-}
-
-#else  // The host launches neither dependently nor in clusters below sm90.
-
-DSA_DEVICE void wait_for_prior_kernels() {}
-DSA_DEVICE void release_next_kernel() {}
-DSA_DEVICE void cluster_arrive() { __trap(); }
-DSA_DEVICE void cluster_wait() { __trap(); }
-
-template <class T>
-DSA_DEVICE T* in_block(T* shared, int) {
-  __trap();
-  return shared;
-}
-
+#define DSA_SM90_ASM(...) asm volatile(__VA_ARGS__)
+#else
+#define DSA_SM90_ASM(...)
 #endif
+
+DSA_DEVICE void wait_for_prior_kernels() { DSA_SM90_ASM("griddepcontrol.wait;" :: : "memory"); }
+DSA_DEVICE void release_next_kernel() { DSA_SM90_ASM("griddepcontrol.launch_dependents;"); }
+
+// Relaxed, since a release would wait for all the block's stores; open_mailbox() has its own fence.
+DSA_DEVICE void cluster_sync() {
+  DSA_SM90_ASM(
+      "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" :: : "memory");
+}
+
+// A mailbox is a hardware transaction barrier.
+DSA_DEVICE void open_mailbox(Mailbox& mailbox) {
+  DSA_SM90_ASM("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
+      shared_address(&mailbox)) : "memory");
+}
+
+DSA_DEVICE uint32_t address_in_block(int block, const void* shared) {
+  uint32_t address = shared_address(shared);
+  DSA_SM90_ASM("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+  return address;
+}
+
+DSA_DEVICE void send_to_block(int block, void* place, uint64_t message, Mailbox& mailbox) {
+  DSA_SM90_ASM("st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::"r"(
+                   address_in_block(block, place)),
+               "l"(message), "r"(address_in_block(block, &mailbox)) : "memory");
+}
+
+DSA_DEVICE void send_to_block(int block, void* place, const Bytes16& message, Mailbox& mailbox) {
+  DSA_SM90_ASM(
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, "
+      "[%5];" ::"r"(address_in_block(block, place)),
+      "r"(message.words[0]), "r"(message.words[1]), "r"(message.words[2]), "r"(message.words[3]),
+      "r"(address_in_block(block, &mailbox)) : "memory");
+}
+
+DSA_DEVICE void expect_bytes(Mailbox& mailbox, int bytes) {
+  DSA_SM90_ASM(
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(&mailbox)),
+      "r"(bytes) : "memory");
+}
+
+// The fence covers shared memory alone. A full acquire would also empty the L1 cache.
+DSA_DEVICE void wait_for_bytes(Mailbox& mailbox, uint32_t parity) {
+  DSA_SM90_ASM(
+      "{ .reg .pred done;\n"
+      "again: mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 done, [%0], %1;\n"
+      "@!done bra again;\n"
+      "fence.acquire.sync_restrict::shared::cluster.cluster; }" ::"r"(shared_address(&mailbox)),
+      "r"(parity) : "memory");
+}
+
+#undef DSA_SM90_ASM
 
 }  // namespace dsa

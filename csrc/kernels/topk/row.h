@@ -57,12 +57,26 @@ struct Row {
   }
 
   // Unsigned arithmetic: a wild table entry or offset wraps, the same way on every backend.
-  DSA_HOST_DEVICE int32_t map(const Params& params, uint32_t position) const {
-    if (!params.is_paged) return static_cast<int32_t>(position + offset);
-    const uint32_t page =
-        params.table[table_row * params.table_stride + (position >> params.page_bits)];
-    const uint32_t within_page = position & ((1u << params.page_bits) - 1);
-    return static_cast<int32_t>(page << params.page_bits | within_page);
+  template <int kCount>
+  DSA_HOST_DEVICE void map(const Params& params, const int32_t (&positions)[kCount],
+                           int32_t (&mapped)[kCount]) const {
+    if (!params.is_paged) {
+      for (int i = 0; i < kCount; ++i) mapped[i] = static_cast<uint32_t>(positions[i]) + offset;
+      return;
+    }
+    const int32_t* pages = params.table + table_row * params.table_stride;
+    const uint32_t within_page = (1u << params.page_bits) - 1;
+    for (int i = 0; i < kCount; ++i) {
+      const uint32_t position = positions[i];
+      const uint32_t page = pages[position >> params.page_bits];
+      mapped[i] = page << params.page_bits | (position & within_page);
+    }
+  }
+
+  DSA_HOST_DEVICE int32_t map(const Params& params, int32_t position) const {
+    int32_t mapped[1];
+    map(params, {position}, mapped);
+    return mapped[0];
   }
 
   DSA_HOST_DEVICE void write(const Params& params, int slot, int32_t position,

@@ -1,48 +1,69 @@
-// Top-k on the GPU.
-#include "kernels/topk/row.h"
+// Top-k on the GPU: the launches. docs/topk-algorithm.md walks through the kernel.
+#include <bit>
+
+#include "kernels/topk/kernel.cuh"
+#include "kernels/topk/plan.h"
+#include "kernels/topk/sort.cuh"
 #include "platform/runtime.cuh"
 
 namespace dsa::topk {
 namespace {
 
-constexpr int kThreads = 64;
+LaunchShape shape_of(const Layout& layout) {
+  return {dim3(layout.blocks, layout.parts), dim3(kThreads), layout.shared_bytes,
+          layout.cluster_blocks};
+}
 
-// One block a row: finds the k-th key bit by bit, then writes the winners in order.
+template <class Job>
+Layout plan_job(int rows, int width, const DeviceInfo& device) {
+  return plan(rows, width, device, [&]([[maybe_unused]] int size) {
+    if constexpr (kHasClusters) {
+      return resident_clusters(kernel_handle<topk_teams<Job>>(),
+                               shape_of({size, size, kPairedSharedBytes}), device);
+    }
+    return 0;
+  });
+}
+
+template <class Job>
+void launch_job(const Job& job, const Layout& layout, const GpuContext& gpu) {
+  const bool has_teams = layout.cluster_blocks > 1;
+  const int pool_bytes = (has_teams ? kTeamSharedOffset : layout.shared_bytes) - sizeof(Shared);
+  const Launch<Job> arguments{
+      .job = job,
+      .survivor_capacity = min(pool_bytes / kBytesPerSurvivor / 32 * 32, kMaxItems),
+      .cluster_bits = std::countr_zero(static_cast<unsigned>(layout.cluster_blocks)),
+      .cluster_for_each_row = layout.blocks == job.params.rows * layout.cluster_blocks};
+  if constexpr (kHasClusters) {
+    if (has_teams) return launch<topk_teams<Job>>(shape_of(layout), gpu, arguments);
+  }
+  launch<topk_solo<Job>>(shape_of(layout), gpu, arguments);
+}
+
 template <class Score>
-DSA_KERNEL(kThreads, 1)
-void topk_bisect(const Params params) {
-  wait_for_prior_kernels();
-  if (warp_index() > 0) return;
-  const Row row(params, blockIdx.x);
-  const Score* scores = row.scores<Score>(params);
-  const auto key = [&](int i) {
-    return row.length > params.k ? order_key(to_float(scores[i])) : 0;
-  };
-  const auto count_from = [&](uint64_t lowest) {
-    uint32_t count = 0;
-    for (int i = lane_index(); i < row.length; i += kWarpSize) count += key(i) >= lowest;
-    return static_cast<int>(warp_sum(count));
-  };
-  uint64_t cut = 0;
-  for (uint64_t bit = 1u << 31; bit; bit /= 2) {
-    if (count_from(cut | bit) >= params.k) cut |= bit;
-  }
-  int ties = params.k - count_from(cut + 1);
-  if (lane_index() > 0) return;
-  int slot = 0;
-  for (int i = 0; i < row.length; ++i) {
-    if (key(i) > cut || (key(i) == cut && ties-- > 0))
-      row.write(params, slot++, i, row.map(params, i));
-  }
-  for (; slot < params.k; ++slot) row.write(params, slot, -1, -1);
+void select_rows(const Params& params, const Layout& layout, GpuContext& gpu) {
+  if (layout.parts == 1) return launch_job(WholeRows<Score>{params}, layout, gpu);
+
+  static_assert(kSplitLength / kMaxParts - 64 * kMaxParts > kMaxK);
+  const int from_length = layout.cluster_blocks > 1 ? kClusterSplitLength : kSplitLength;
+  const size_t entries = size_t{1} * params.rows * layout.parts * params.k;
+  auto* scores = static_cast<float*>(gpu.scratch(entries * (sizeof(float) + sizeof(int32_t))));
+  const Split split{params, layout.parts, from_length, scores,
+                    reinterpret_cast<int32_t*>(scores + entries)};
+  launch_job(Parts<Score>{split}, layout, gpu);
+  launch_job(Merge{split}, {layout.blocks, layout.cluster_blocks, layout.shared_bytes}, gpu);
 }
 
 }  // namespace
 
 void run_gpu(const Params& params, GpuContext& gpu) {
   visit_float_type(params.score_type, [&]<class Score>(Score) {
-    launch<topk_bisect<Score>>({.grid = dim3(params.rows), .block = kThreads}, gpu, params);
+    select_rows<Score>(params, plan_job<WholeRows<Score>>(params.rows, params.width, gpu.device),
+                       gpu);
   });
+  if (params.sort_by_value) {
+    launch<topk_sort_by_value>({dim3(params.rows), dim3(kThreads), kSortSharedBytes}, gpu, params);
+  }
 }
 
 }  // namespace dsa::topk

@@ -64,6 +64,7 @@ struct alignas(16) SharedChunk {
 
 struct Block {
   Barrier barrier;
+  bool votes[2];  // By phase, like a warp's offers.
   std::vector<Warp> warps;
   std::vector<SharedChunk> shared;
 };
@@ -74,8 +75,6 @@ struct Fibre {
   Block* block;
   Warp* warp;
   int lane;
-  unsigned cluster_phases_arrived;
-  unsigned cluster_phases_waited;
 };
 
 struct Cluster {
@@ -84,6 +83,7 @@ struct Cluster {
   std::vector<Block> blocks;
   std::vector<Fibre> fibres;
   std::vector<Fibre*> ready;
+  std::vector<Fibre*> sleepers;
   Barrier barrier;
   void* scheduler = nullptr;
   const char* fault = nullptr;
@@ -126,7 +126,6 @@ void fibre_main() {
   cluster->kernel(cluster->params);
   --current->warp->barrier.members;
   leave(current->block->barrier);
-  if (current->cluster_phases_arrived > cluster->barrier.phase) --cluster->barrier.arrived;
   leave(cluster->barrier);
   yield();
 }
@@ -160,9 +159,7 @@ void populate(Cluster& c, dim3 first_block, dim3 grid, dim3 size, int shared_byt
                           fresh_stack(c.fibres.size()),
                           &block,
                           &warp,
-                          t % kLanes,
-                          0,
-                          0});
+                          t % kLanes});
     }
     ++index.x;
   }
@@ -190,21 +187,22 @@ void fault(const char* what) {
   __builtin_unreachable();
 }
 
-void block_barrier() { arrive_and_wait(current->block->barrier); }
-
-void cluster_arrive() {
-  if (current->cluster_phases_arrived++ != current->cluster_phases_waited) {
-    fault("arrived twice at the cluster barrier without waiting");
-  }
-  ++cluster->barrier.arrived;
-  release_if_complete(cluster->barrier);
+bool block_barrier(bool vote) {
+  Block& block = *current->block;
+  bool& any = block.votes[block.barrier.phase % 2];
+  any = vote || (block.barrier.arrived > 0 && any);
+  arrive_and_wait(block.barrier);
+  return any;
 }
 
-void cluster_wait() {
-  if (++current->cluster_phases_waited <= cluster->barrier.phase) return;
-  cluster->barrier.waiting.push_back(current);
+void cluster_sync() { arrive_and_wait(cluster->barrier); }
+
+void sleep() {
+  cluster->sleepers.push_back(current);
   yield();
 }
+
+void wake_sleepers() { make_ready(cluster->sleepers); }
 
 const uint32_t* warp_exchange(uint32_t value) {
   Warp& warp = *current->warp;
@@ -218,7 +216,7 @@ const uint32_t* warp_exchange(uint32_t value) {
 void* shared_in_block(const void* shared, int rank) {
   if (rank < 0 || rank >= static_cast<int>(cluster->blocks.size())) fault("no such block");
   Block& block = cluster->blocks[rank];
-  if (&block != current->block && current->cluster_phases_waited == 0) {
+  if (&block != current->block && cluster->barrier.phase == 0) {
     fault("used the shared memory of a block that may not have started");
   }
   if (block.barrier.members == 0) fault("used the shared memory of a block that has ended");
@@ -231,7 +229,7 @@ void run_grid(void (*kernel)(const void*), const void* params, dim3 grid, dim3 b
   static std::mutex one_launch_at_a_time;
   const std::lock_guard lock(one_launch_at_a_time);
   order.seed(1 + grid.x + shared_bytes);
-  Cluster c{kernel, params, std::vector<Block>(cluster_blocks), {}, {}, {}};
+  Cluster c{kernel, params, std::vector<Block>(cluster_blocks), {}, {}, {}, {}};
   cluster = &c;
   for (unsigned z = 0; z < grid.z; ++z) {
     for (unsigned y = 0; y < grid.y; ++y) {

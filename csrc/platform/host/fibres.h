@@ -24,9 +24,12 @@ struct Coordinates {
 // The running fibre's.
 extern const Coordinates* here;
 
-void block_barrier();
-void cluster_arrive();
-void cluster_wait();
+// Returns whether any thread voted.
+bool block_barrier(bool vote);
+void cluster_sync();
+// Blocks until some fibre of the cluster wakes the sleepers.
+void sleep();
+void wake_sleepers();
 // Every lane of the warp offers a value; returns all of them, valid until the next collective.
 const uint32_t* warp_exchange(uint32_t value);
 void* shared_in_block(const void* shared, int rank);

@@ -3,13 +3,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 #include <type_traits>
 
 #include "platform/host/fibres.h"
 
 #define DSA_DEVICE inline
-#define DSA_DEVICE_NOINLINE inline
+#define DSA_DEVICE_RARE inline
 #define DSA_KERNEL(threads, blocks_per_multiprocessor)
 #define __grid_constant__
 #define threadIdx (::dsa::host_run::here->thread)
@@ -17,13 +18,11 @@
 #define blockDim (::dsa::host_run::here->block_size)
 #define gridDim (::dsa::host_run::here->grid_size)
 
-inline void __syncthreads() { dsa::host_run::block_barrier(); }
+inline int __syncthreads_or(int vote) { return dsa::host_run::block_barrier(vote); }
+inline void __syncthreads() { __syncthreads_or(0); }
 inline int __popc(uint32_t bits) { return std::popcount(bits); }
 inline int __popcll(uint64_t bits) { return std::popcount(bits); }
-inline int __ffs(int bits) { return __builtin_ffs(bits); }
-inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 inline int __clz(int bits) { return std::countl_zero(static_cast<uint32_t>(bits)); }
-inline int __clzll(long long bits) { return std::countl_zero(static_cast<uint64_t>(bits)); }
 
 // Fibres never run at once, so a plain update is atomic.
 #define DSA_HOST_ATOMIC(name, updated)                \
@@ -55,9 +54,8 @@ inline uint32_t shuffle(uint32_t value, int lane) {
   return host_run::warp_exchange(value)[lane & (kWarpSize - 1)];
 }
 
-inline uint32_t shuffle_up(uint32_t value, int distance) {
-  const int lane = threadIdx.x % kWarpSize;
-  return shuffle(value, lane < distance ? lane : lane - distance);
+inline uint32_t shuffle_xor(uint32_t value, int distance) {
+  return shuffle(value, threadIdx.x ^ distance);
 }
 
 inline uint32_t warp_sum(uint32_t value) {
@@ -75,22 +73,51 @@ inline void warp_sync() { host_run::warp_exchange(0); }
 
 inline unsigned char* shared_memory() { return host_run::here->shared; }
 
-inline Bytes16 load_once(const void* address) {
+inline Bytes16 load_vector(const void* address) {
   if (reinterpret_cast<uintptr_t>(address) % sizeof(Bytes16)) host_run::fault("misaligned load");
   return *static_cast<const Bytes16*>(address);
 }
 
-inline void wait_for_prior_kernels() {}
-inline void release_next_kernel() {}
+inline float rough_reciprocal(float value) { return 1.0f / value; }
+inline float rough_sqrt(float value) { return std::sqrt(value); }
+// A stopped clock, so that a test can defeat even the sample that is drawn by it.
+inline uint32_t clock_ticks() { return 1'000'000; }
 
 // As on real GPUs, only the 32-lane build has clusters.
 inline constexpr bool kHasClusters = kWarpSize == 32;
-using host_run::cluster_arrive;
-using host_run::cluster_wait;
+using host_run::cluster_sync;
 
-template <class T>
-T* in_block(T* shared, int rank) {
-  return static_cast<T*>(host_run::shared_in_block(shared, rank));
+struct MailboxState {
+  int32_t bytes_due;
+  bool is_expecting;
+  bool parity;
+
+  void add(int bytes, bool expects) {
+    if (expects && is_expecting) host_run::fault("a mailbox expects twice in one phase");
+    is_expecting |= expects;
+    bytes_due += bytes;
+    if (!is_expecting || bytes_due > 0) return;
+    if (bytes_due < 0) host_run::fault("a mailbox received more than it expected");
+    *this = {0, false, !parity};
+    host_run::wake_sleepers();
+  }
+};
+
+inline MailboxState& state_of(Mailbox& mailbox) { return reinterpret_cast<MailboxState&>(mailbox); }
+inline void open_mailbox(Mailbox& mailbox) { state_of(mailbox) = {}; }
+inline void expect_bytes(Mailbox& mailbox, int bytes) { state_of(mailbox).add(bytes, true); }
+
+template <class Message>
+void send_to_block(int block, void* place, const Message& message, Mailbox& mailbox) {
+  *static_cast<Message*>(host_run::shared_in_block(place, block)) = message;
+  state_of(*static_cast<Mailbox*>(host_run::shared_in_block(&mailbox, block)))
+      .add(-int{sizeof(Message)}, false);
+}
+
+inline void wait_for_bytes(Mailbox& mailbox, uint32_t parity) {
+  while (state_of(mailbox).parity == parity) host_run::sleep();
 }
 
 }  // namespace dsa
+
+#include "platform/plain.cuh"

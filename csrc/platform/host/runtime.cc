@@ -23,7 +23,7 @@ const DeviceInfo& query_device(int) {
 
 int resident_clusters(KernelHandle&, const LaunchShape& shape, const DeviceInfo& device) {
   if (shape.cluster_blocks > device.max_cluster_blocks) return 0;
-  return device.multiprocessors / shape.cluster_blocks;
+  return 2 * device.multiprocessors / shape.cluster_blocks;
 }
 
 void launch(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gpu,

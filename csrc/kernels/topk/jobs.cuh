@@ -1,0 +1,134 @@
+// What a launch selects from, and where its winners go. A job has:
+//
+//   source(row)                    the scores to select from
+//   write(row, items, winners)     for a source of more than k
+//   write_without_selecting(row)   for any other
+#pragma once
+
+#include "kernels/topk/select.cuh"
+
+namespace dsa::topk {
+
+inline constexpr int kSlotsPerThread = kMaxK / kThreads;
+
+// Stage by stage and without branches, so that a thread's lookups are all in flight together.
+template <int kSlots, class PositionOf>
+DSA_DEVICE void write_slots(const Params& params, const Row& row, const Winners& winners,
+                            PositionOf position_of) {
+  int32_t positions[kSlots], mapped[kSlots];
+#pragma unroll
+  for (int i = 0; i < kSlots; ++i) {
+    positions[i] = position_of(min(thread_index() + i * kThreads, winners.count - 1));
+  }
+  row.map(params, positions, mapped);
+  const int64_t first = int64_t{row.index} * params.k + (winners.before + thread_index());
+  const int left = winners.count - thread_index();
+  const auto store = [&](int32_t* out, const int32_t (&values)[kSlots]) {
+#pragma unroll
+    for (int i = 0; i < kSlots; ++i) {
+      if (i * kThreads < left) out[i * kThreads] = values[i];
+    }
+  };
+  if (params.raw_out) store(pinned(params.raw_out + first), positions);
+  store(pinned(params.out + first), mapped);
+}
+
+template <class PositionOf>
+DSA_DEVICE void write_positions(const Params& params, const Row& row, const Winners& winners,
+                                PositionOf position_of) {
+  if (thread_index() >= winners.count) return;
+  // A member of a team usually has few of the winners.
+  if (winners.count <= 2 * kThreads) return write_slots<2>(params, row, winners, position_of);
+  write_slots<kSlotsPerThread>(params, row, winners, position_of);
+}
+
+template <class Element>
+struct WholeRows {
+  using Score = Element;
+  Params params;
+
+  DSA_DEVICE Slice<Score> source(const Row& row) const {
+    return {pinned(row.scores<Score>(params)), 0, row.length};
+  }
+
+  template <class Items>
+  DSA_DEVICE void write(const Row& row, const Items& items, const Winners& winners) const {
+    write_positions(params, row, winners,
+                    [&](int i) { return items.position(listed_winners()[i]); });
+  }
+
+  DSA_DEVICE void write_without_selecting(const Row& row) const {
+    for (int slot = row.length + thread_index(); slot < params.k; slot += kThreads) {
+      row.write(params, slot, -1, -1);
+    }
+    write_positions(params, row, {0, row.length}, [](int i) { return i; });
+  }
+};
+
+// Two launches, for sharing a row among more blocks than a cluster has. The first selects k in each
+// part of a long row, and the second selects among those, which lie in position order like a row of
+// their own.
+struct Split {
+  Params params;
+  int parts;
+  int from_length;  // Each part of such a row has more than k scores.
+  float* scores;    // [rows, parts, k]
+  int32_t* positions;
+
+  DSA_DEVICE int64_t first_entry(const Row& row) const {
+    return int64_t{row.index} * parts * params.k;
+  }
+  DSA_DEVICE bool is_split(const Row& row) const { return row.length >= from_length; }
+};
+
+// Part blockIdx.y of a long row. A short row is finished whole by the block of part 0.
+template <class Element>
+struct Parts : Split {
+  using Score = Element;
+
+  DSA_DEVICE WholeRows<Score> whole() const { return {params}; }
+
+  DSA_DEVICE Slice<Score> source(const Row& row) const {
+    const int stride = is_split(row) ? share_stride(ceil_div(row.length, parts)) : row.length;
+    return whole().source(row).share(blockIdx.y, stride);
+  }
+
+  template <class Items>
+  DSA_DEVICE void write(const Row& row, const Items& items, const Winners& winners) const {
+    if (!is_split(row)) return whole().write(row, items, winners);
+    const int64_t first = first_entry(row) + blockIdx.y * params.k + winners.before;
+    if (thread_index() >= winners.count) return;
+#pragma unroll
+    for (int i = 0; i < kSlotsPerThread; ++i) {
+      const int index = thread_index() + i * kThreads;
+      const int item = listed_winners()[min(index, winners.count - 1)];
+      const float score = items[item];
+      if (index >= winners.count) continue;
+      scores[first + index] = score;
+      positions[first + index] = items.position(item);
+    }
+  }
+
+  DSA_DEVICE void write_without_selecting(const Row& row) const {
+    if (blockIdx.y == 0) whole().write_without_selecting(row);
+  }
+};
+
+struct Merge : Split {
+  using Score = float;
+
+  DSA_DEVICE Slice<float> source(const Row& row) const {
+    return {scores + first_entry(row), 0, is_split(row) ? parts * params.k : 0};
+  }
+
+  template <class Items>
+  DSA_DEVICE void write(const Row& row, const Items& items, const Winners& winners) const {
+    const int32_t* original = positions + first_entry(row);
+    write_positions(params, row, winners,
+                    [&](int i) { return original[items.position(listed_winners()[i])]; });
+  }
+
+  DSA_DEVICE void write_without_selecting(const Row&) const {}
+};
+
+}  // namespace dsa::topk

@@ -1,0 +1,85 @@
+// The top-k kernel: find the block's row and team, select, and write the winners.
+#pragma once
+
+#include "kernels/topk/assign.cuh"
+#include "kernels/topk/jobs.cuh"
+#include "kernels/topk/resident.cuh"
+#include "kernels/topk/stream.cuh"
+
+namespace dsa::topk {
+
+template <class Job>
+struct Launch {
+  Job job;
+  int survivor_capacity;
+
+  int cluster_bits;
+  bool cluster_for_each_row;
+};
+
+template <class Job, class Blocks>
+DSA_DEVICE void select_row(const Launch<Job>& launch, int row_index, Blocks& team) {
+  using Score = typename Job::Score;
+  const Job& job = launch.job;
+  const int k = job.params.k;
+  const Row row(job.params, row_index);
+  const Slice<Score> source = job.source(row);
+  if constexpr (Blocks::kShares) {
+    // A seat is given before the length is known, or cut to what the tensors hold.
+    team.size_bits = min(team.size_bits, best_team_bits(source.length()));
+    if (team.rank >= team.size()) return;
+  }
+  if (source.length() <= k) return job.write_without_selecting(row);
+
+  Slice<Score> slice = source;
+  int longest_slice = source.length();
+  if (team.size_bits > 0) {
+    longest_slice = share_stride(((source.length() - 1) >> team.size_bits) + 1);
+    slice = source.share(team.rank, longest_slice);
+  }
+  if (source.begin + longest_slice - source.align_down(source.begin) <= kMaxItems) {
+    const ResidentItems<Score> items(slice);
+    const Winners winners = select_resident(source, items, team, k);
+    release_next_kernel();
+    job.write(row, items, winners);
+  } else {
+    Survivors<Score> items{.capacity = launch.survivor_capacity};
+    const Winners winners = select_streamed(source, slice, team, k, items);
+    release_next_kernel();
+    job.write(row, items, winners);
+  }
+}
+
+template <class Job>
+DSA_KERNEL(kThreads, kBlocksPerMultiprocessor)
+void topk_solo(const Launch<Job> launch) {
+  clear_histogram();
+  wait_for_prior_kernels();
+  Solo solo;
+  select_row(launch, blockIdx.x, solo);
+}
+
+template <class Job>
+DSA_KERNEL(kThreads, kBlocksPerMultiprocessor)
+void topk_teams(const Launch<Job> launch) {
+  // All that needs no global memory overlaps the end of the kernel before.
+  clear_histogram();
+  prepare_to_deal();
+  if (thread_index() == 0) {
+    for (Mailbox& mailbox : team_shared().mailboxes) open_mailbox(mailbox);
+  }
+  __syncthreads();
+  cluster_sync();
+  wait_for_prior_kernels();
+
+  const int block = blockIdx.x;
+  const int in_cluster = block & ((1 << launch.cluster_bits) - 1);
+  const Seat seat = launch.cluster_for_each_row
+                        ? Seat{block >> launch.cluster_bits, launch.cluster_bits, in_cluster}
+                        : deal_blocks(launch.job.params, launch.cluster_bits);
+  if (seat.row < 0) return;
+  Team team{seat.team_bits, seat.rank, in_cluster - seat.rank};
+  select_row(launch, seat.row, team);
+}
+
+}  // namespace dsa::topk

@@ -1,0 +1,63 @@
+// How many blocks to launch, and in what clusters. A pure function of the shapes and the device:
+// the host never knows the lengths.
+#pragma once
+
+#include "kernels/topk/tuning.h"
+
+namespace dsa::topk {
+
+struct Layout {
+  int blocks;  // For each part. A cluster for each row, or else they are dealt out on the device.
+  int cluster_blocks;
+  int shared_bytes;
+  int parts = 1;  // More than one needs a second launch to merge them.
+};
+
+// `clusters_that_fit(size)` is the driver's count of clusters that can run at once.
+template <class ClustersThatFit>
+Layout plan_clusters(int rows, int width, ClustersThatFit clusters_that_fit) {
+  const auto cluster_for_each_row = [&](int size, int parts = 1) {
+    return Layout{rows * size, size, kPairedSharedBytes, parts};
+  };
+  const auto dealt = [&](int clusters, int size) {
+    return Layout{clusters * size, size, kPairedSharedBytes};
+  };
+  const int portable = clusters_that_fit(kPortableTeam);
+  // The largest clusters are faster only while each has its multiprocessors to itself.
+  const int largest = clusters_that_fit(kLargestTeam) / kBlocksPerMultiprocessor;
+
+  const int parts = min(portable / kBlocksPerMultiprocessor / rows, kLargestTeam);
+  if (width / rows >= kClusterSplitLength && parts * kPortableTeam > 2 * kLargestTeam) {
+    return cluster_for_each_row(kPortableTeam, parts);
+  }
+  if (rows <= largest) return cluster_for_each_row(kLargestTeam);
+  if (rows <= portable) return cluster_for_each_row(kPortableTeam);
+  if (2 * rows <= portable * kPortableTeam) return dealt(portable, kPortableTeam);
+  if (portable > 0 && width > kStragglerLength) {
+    return dealt(max(portable, ceil_div(rows, kPortableTeam) + 2), kPortableTeam);
+  }
+  const int pairs = clusters_that_fit(2);
+  if (rows <= pairs) return cluster_for_each_row(2);
+  if (rows < 2 * pairs) return dealt(pairs, 2);
+  return {rows, 1, kPairedSharedBytes};
+}
+
+inline Layout plan_without_clusters(int rows, int width, const DeviceInfo& device) {
+  const int slots = device.multiprocessors * kBlocksPerMultiprocessor;
+  const int parts = width < kSplitLength ? 1 : min(max(slots / rows, 1), kMaxParts);
+  // A block with a multiprocessor to itself takes the whole budget, for a longer survivor list.
+  const bool is_alone = rows * parts <= device.multiprocessors;
+  const int budget = device.topk_shared_bytes;
+  return {rows, 1, is_alone ? budget : min(budget, kPairedSharedBytes), parts};
+}
+
+template <class ClustersThatFit>
+Layout plan(int rows, int width, const DeviceInfo& device, ClustersThatFit clusters_that_fit) {
+  const bool has_teams =
+      device.max_cluster_blocks > 1 && device.topk_shared_bytes >= kPairedSharedBytes;
+  if (!has_teams) return plan_without_clusters(rows, width, device);
+  if (width <= kDealtSoloLength || rows > kMostDealtRows) return {rows, 1, kPairedSharedBytes};
+  return plan_clusters(rows, width, clusters_that_fit);
+}
+
+}  // namespace dsa::topk

@@ -1,0 +1,65 @@
+// The run of a row's scores that one block reads.
+#pragma once
+
+#include "kernels/topk/row.h"
+#include "platform/device.cuh"
+
+namespace dsa::topk {
+
+template <class Score>
+struct Slice {
+  static constexpr int kPerVector = sizeof(Bytes16) / sizeof(Score);
+
+  const Score* scores;  // The row's position 0.
+  int begin;
+  int end;
+
+  DSA_DEVICE int length() const { return end - begin; }
+  DSA_DEVICE float operator[](int position) const { return to_float(scores[position]); }
+
+  // The last position at or before `position` whose address is a multiple of `bytes`.
+  DSA_DEVICE int align_down(int position, int bytes = sizeof(Bytes16)) const {
+    const auto address = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(scores + position));
+    return position - static_cast<int>(address % bytes / sizeof(Score));
+  }
+
+  // The aligned vectors that lie wholly inside. The few scores around them are read one by one,
+  // so nothing outside the slice is ever loaded.
+  DSA_DEVICE Slice vectors() const {
+    const int first = min(align_down(begin + kPerVector - 1), end);
+    return {scores, first, max(align_down(end), first)};
+  }
+
+  DSA_DEVICE bool holds(int position) const {
+    return static_cast<uint32_t>(position - begin) < static_cast<uint32_t>(length());
+  }
+
+  // The interface of items: see bins.cuh.
+
+  DSA_DEVICE Bytes16 vector_at(int position) const {
+    return load_vector(scores + static_cast<uint32_t>(position));
+  }
+
+  // Share number `index`, when each but the last has `stride` scores.
+  DSA_DEVICE Slice share(int index, int stride) const {
+    return {scores, begin + index * stride, min(begin + (index + 1) * stride, end)};
+  }
+
+  static DSA_DEVICE float element(const Bytes16& vector, int index) {
+    if constexpr (sizeof(Score) == 4) {
+      return bit_cast<float>(vector.words[index]);
+    } else {
+      return to_float(Score{static_cast<uint16_t>(vector.words[index / 2] >> index % 2 * 16)});
+    }
+  }
+};
+
+// Shares of this stride are all aligned alike. The last is short by less than 64 for each share.
+DSA_DEVICE int share_stride(uint32_t even_share) { return ceil_div(even_share, 64u) * 64; }
+
+// The inverse of order_key(). Keys beyond the infinities give NaNs.
+DSA_DEVICE float score_of(uint32_t key) {
+  return bit_cast<float>(key >> 31 ? key & 0x7fffffffu : 0u - key);
+}
+
+}  // namespace dsa::topk

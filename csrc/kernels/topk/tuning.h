@@ -1,0 +1,63 @@
+// Every constant that tunes top-k on the GPU. None of them can change a result.
+#pragma once
+
+#include "kernels/topk/topk.h"
+
+namespace dsa::topk {
+
+// Every warp repeats a row's bookkeeping, so more threads make short rows slower. Two blocks share
+// a multiprocessor, so that one selects while the other waits for memory.
+inline constexpr int kThreads = 256;
+inline constexpr int kBlocksPerMultiprocessor = 2;
+// Two blocks of this size leave an H100 multiprocessor 92 KiB of L1.
+inline constexpr int kPairedSharedBytes = 80 * 1024;
+
+// 16-byte loads in flight for each streaming thread. They must fit in L1: twice as many are slower.
+inline constexpr int kLoadsInFlight = 8;
+
+// A bin fits a byte, and a block's histogram fits one message from each lane of a warp.
+inline constexpr int kBins = 256;
+// The most items that one selection handles: a 64-bit mask for each thread.
+inline constexpr int kMaxItems = 64 * kThreads;
+// A crossing bin up to this size is ranked pair by pair; a larger one is cheaper to bin again.
+inline constexpr int kMaxFinalists = 256;
+// From this many winners a lane, testing every bit beats searching for the set ones.
+inline constexpr int kDenseWinnersPerLane = 5;
+
+// 512 samples in all. More would cost a row of 128K several percent in memory traffic.
+inline constexpr int kSamplesPerThread = 2;
+// A streamed row is sampled in 16-byte runs. Neighbouring scores of real rows are correlated, so a
+// run counts as this many independent draws, not as its 4 or 8.
+inline constexpr int kDrawsPerRun = 2;
+// The floor lies this many deviations below the k-th score, plus a few draws for the skew of small
+// counts. About 3 rows in 100,000 then come up short and are read again.
+inline constexpr float kFloorDeviations = 4.0f;
+inline constexpr float kFloorExtraDraws = 3.0f;
+// A full survivor list is cut back to its best k. That takes about as long as streaming this many
+// scores, so a floor that needs it more often is given up for a new sample.
+inline constexpr int kScoresPerCutback = 32 * 1024;
+
+// Up to this length, a team's messages cost more than its extra blocks save.
+inline constexpr int kSoloLength = 6 * 1024;
+// Up to this one, eight blocks beat sixteen: each warp then has a single member to send to.
+inline constexpr int kSmallTeamLength = 32 * 1024;
+// Where blocks are dealt out to rows, the dealing must be paid for too, and blocks are scarce.
+inline constexpr int kDealtSoloLength = 12 * 1024;
+inline constexpr int kShortestDealtSlice = 4 * 1024;
+// The largest cluster of any GPU, and the largest that all GPUs with clusters can place.
+inline constexpr int kLargestTeam = 16;
+inline constexpr int kPortableTeam = 8;
+// Every block reads every length to find its row. With more rows, a long one hides among them.
+inline constexpr int kMostDealtRows = 512;
+// Large clusters leave some multiprocessors unused, which a full batch notices. They are worth that
+// only where a row can be this long.
+inline constexpr int kStragglerLength = 256 * 1024;
+
+// A row is split over two launches from where that saves more than the second launch costs: against
+// one block, and, for a batch of one, against one cluster.
+inline constexpr int kSplitLength = 96 * 1024;
+inline constexpr int kClusterSplitLength = 896 * 1024;
+// Without clusters, the parts' winners then fill one block's selection.
+inline constexpr int kMaxParts = kMaxItems / kMaxK;
+
+}  // namespace dsa::topk
