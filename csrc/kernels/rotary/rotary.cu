@@ -28,14 +28,34 @@ struct Divisor {
 
 constexpr int64_t kMaxThreads = (int64_t{1} << 31) - kThreads;  // Of one launch.
 
+struct Source {
+  Heads in;
+  uint32_t first_group;
+  int32_t heads;
+  int32_t is_bfloat;
+};
+
+// Params, with all that the host can work out. What a rotation in place reads comes first and
+// together: each further cache line of parameters is a miss that a small launch waits for.
 struct Plan {
-  Params params;
-  int64_t first_token;
   uint32_t threads;
-  int32_t cache_bytes;  // Of an element.
-  uint32_t first_group[kRoles];
-  Divisor groups_per_token;
   Divisor chunks_per_head;
+  Divisor groups_per_token;
+  Indices positions;
+  const char* cache;
+  int64_t cache_row_bytes;
+  int64_t cache_rows;
+  FloatType cache_type;
+  int32_t cache_chunk_bytes;
+  int32_t sine_offset;
+  int32_t neox_gap;
+  Source sources[kRoles];
+
+  int32_t rotary_chunks;
+  Heads outs[kRoles];
+  Heads buffers[kRoles];
+  Indices slots;
+  int64_t slot_count;
 };
 
 template <class Element, class HeadChunk, int kHeads, int kPairs>
@@ -57,52 +77,47 @@ DSA_DEVICE void store_all(const HeadChunk (&chunks)[kHeads], int heads, char* fi
 template <int kBytes, bool kIsNeox, int kPairs, int kHeads, bool kIsInPlace>
 DSA_KERNEL(kThreads, kBlocksPerMultiprocessor)
 void rotary_heads(const Plan plan) {
-  const Params& params = plan.params;
-
   // Find this thread's chunks. It needs only the parameters, so it overlaps the kernel ahead.
   const uint32_t thread = blockIdx.x * kThreads + threadIdx.x;
-  if (thread >= plan.threads) return;
   const uint32_t global_group = plan.chunks_per_head.divide(thread);
-  const uint32_t local_token = plan.groups_per_token.divide(global_group);
+  const uint32_t token = plan.groups_per_token.divide(global_group);
   const int chunk = thread - global_group * plan.chunks_per_head.value;
-  const uint32_t group = global_group - local_token * plan.groups_per_token.value;
-  const int64_t token = plan.first_token + local_token;
-  int role = group >= plan.first_group[kKey] ? kKey : kQuery;
-  if (!kIsInPlace && group >= plan.first_group[kValue]) role = kValue;
-  const Operand& operand = params.operands[role];
-  const int first_head = (group - plan.first_group[role]) * kHeads;
-  const int heads = operand.heads - first_head;
+  const uint32_t group = global_group - token * plan.groups_per_token.value;
+  int role = group >= plan.sources[kKey].first_group ? kKey : kQuery;
+  if (!kIsInPlace && group >= plan.sources[kValue].first_group) role = kValue;
+  const Source& source = plan.sources[role];
+  const uint32_t first_head = (group - source.first_group) * kHeads;
+  const int heads = source.heads - first_head;
 
   // A value, and a head's elements past the rotary width, move as plain runs.
-  const bool is_rotary = kIsInPlace || (role != kValue && 2 * kPairs * chunk < params.width);
+  const bool is_rotary = kIsInPlace || (role != kValue && chunk < plan.rotary_chunks);
   const bool is_split = kIsNeox && is_rotary;
-  const int offset = (is_split ? 1 : 2) * kPairs * chunk * kBytes;
-  const int gap = (is_split ? params.width / 2 : kPairs) * kBytes;
-  char* const in = operand.in.at(token, first_head) + offset;
-  const char* const position_address = params.positions.at(token);
-  const int cosine_offset = chunk * kPairs * plan.cache_bytes;
-  const int sine_offset = cosine_offset + params.width / 2 * plan.cache_bytes;
-  const bool is_bfloat = operand.type == FloatType::kBFloat16;
+  const uint32_t offset = (is_split ? 1 : 2) * kPairs * chunk * kBytes;
+  const int gap = is_split ? plan.neox_gap : kPairs * kBytes;
+  if (thread >= plan.threads) return;
+  char* const in = source.in.at(token, first_head) + offset;
+  const char* const position_address = plan.positions.at(token);
+  const char* const cosines = plan.cache + chunk * plan.cache_chunk_bytes;
 
-  wait_for_prior_kernels_with(in, position_address);
+  wait_for_prior_kernels_with(in, position_address, cosines);
   release_next_kernel();
 
   // The heads travel while the position does, so only the angles wait for it.
-  const int64_t position = params.positions.read(position_address);
-  const int64_t slot = !kIsInPlace && operand.buffer.data ? params.slots[token] : -1;
+  const int64_t position = plan.positions.read(position_address);
+  const int64_t slot = !kIsInPlace && plan.buffers[role].data ? plan.slots[token] : -1;
   Chunk<kBytes, kPairs, kIsNeox> chunks[kHeads] = {};
 #pragma unroll
   for (int i = 0; i < kHeads; ++i) {
-    if (i == 0 || i < heads) chunks[i].load(in + i * operand.in.head_bytes, gap);
+    if (i == 0 || i < heads) chunks[i].load(in + i * source.in.head_bytes, gap);
   }
 
-  if (is_rotary && is_within(position, params.cache_rows)) {
-    const char* row = params.cache + position * params.cache_row_bytes;
+  if (is_rotary && is_within(position, plan.cache_rows)) {
+    const char* cosine = cosines + position * plan.cache_row_bytes;
     Angles<kPairs> angles;
-    angles.load(params.cache_type, row + cosine_offset, row + sine_offset);
+    angles.load(plan.cache_type, cosine, cosine + plan.sine_offset);
     if constexpr (kBytes == sizeof(float)) {
       rotate_all<float>(chunks, angles);
-    } else if (is_bfloat) {
+    } else if (source.is_bfloat) {
       rotate_all<BFloat16>(chunks, angles);
     } else {
       rotate_all<Float16>(chunks, angles);
@@ -110,12 +125,12 @@ void rotary_heads(const Plan plan) {
   }
 
   if constexpr (kIsInPlace) {
-    store_all(chunks, heads, in, operand.in.head_bytes, gap);
+    store_all(chunks, heads, in, source.in.head_bytes, gap);
   } else {
-    if (const Heads& out = operand.out; out.data) {
+    if (const Heads& out = plan.outs[role]; out.data) {
       store_all(chunks, heads, out.at(token, first_head) + offset, out.head_bytes, gap);
     }
-    if (const Heads& buffer = operand.buffer; is_within(slot, params.slot_count)) {
+    if (const Heads& buffer = plan.buffers[role]; is_within(slot, plan.slot_count)) {
       store_all(chunks, heads, buffer.at(slot, first_head) + offset, buffer.head_bytes, gap);
     }
   }
@@ -143,25 +158,49 @@ int moved_elements(const Params& params) {
   return params.is_in_place ? params.width : params.head_size;
 }
 
-template <int kBytes, bool kIsNeox, int kPairs, int kHeads, bool kIsInPlace>
-void launch_tokens(const Params& params, GpuContext& gpu) {
-  Plan plan{};
-  plan.params = params;
-  plan.cache_bytes = size_of(params.cache_type);
+// For the tokens from `first` on, as many as one launch can number its threads for.
+Plan make_plan(const Params& params, int64_t first, int pairs, int heads_per_thread) {
+  const auto from_first = [&](auto tensor, int64_t token_bytes) {
+    if (tensor.data) tensor.data += first * token_bytes;
+    return tensor;
+  };
+  Plan plan;
   uint32_t groups = 0;
   for (int role = 0; role < kRoles; ++role) {
-    plan.first_group[role] = groups;
-    groups += ceil_div(params.operands[role].heads, kHeads);
+    const Operand& operand = params.operands[role];
+    plan.sources[role] = {from_first(operand.in, operand.in.row_bytes), groups, operand.heads,
+                          operand.type == FloatType::kBFloat16};
+    plan.outs[role] = from_first(operand.out, operand.out.row_bytes);
+    plan.buffers[role] = operand.buffer;
+    groups += ceil_div(operand.heads, heads_per_thread);
   }
   plan.groups_per_token = Divisor::of(groups);
-  plan.chunks_per_head = Divisor::of(moved_elements(params) / (2 * kPairs));
+  plan.chunks_per_head = Divisor::of(moved_elements(params) / (2 * pairs));
+  plan.rotary_chunks = params.width / (2 * pairs);
+  plan.neox_gap = params.width / 2 * size_of(params.operands[kQuery].type);
 
-  const int64_t threads_per_token = int64_t{groups} * plan.chunks_per_head.value;
-  const int64_t tokens_per_launch = kMaxThreads / threads_per_token;
-  for (; plan.first_token < params.tokens; plan.first_token += tokens_per_launch) {
-    plan.threads = min(params.tokens - plan.first_token, tokens_per_launch) * threads_per_token;
+  plan.positions = from_first(params.positions, params.positions.stride_bytes);
+  plan.cache = params.cache;
+  plan.cache_row_bytes = params.cache_row_bytes;
+  plan.cache_rows = params.cache_rows;
+  plan.cache_type = params.cache_type;
+  plan.cache_chunk_bytes = pairs * size_of(params.cache_type);
+  plan.sine_offset = params.width / 2 * size_of(params.cache_type);
+  plan.slots = from_first(params.slots, params.slots.stride_bytes);
+  plan.slot_count = params.slot_count;
+
+  const int64_t per_token = plan.groups_per_token.value * plan.chunks_per_head.value;
+  plan.threads = min(params.tokens - first, kMaxThreads / per_token) * per_token;
+  return plan;
+}
+
+template <int kBytes, bool kIsNeox, int kPairs, int kHeads, bool kIsInPlace>
+void launch_tokens(const Params& params, GpuContext& gpu) {
+  for (int64_t first = 0; first < params.tokens;) {
+    const Plan plan = make_plan(params, first, kPairs, kHeads);
     launch<rotary_heads<kBytes, kIsNeox, kPairs, kHeads, kIsInPlace>>(
         {.grid = ceil_div<uint32_t>(plan.threads, kThreads), .block = kThreads}, gpu, plan);
+    first += plan.threads / (plan.groups_per_token.value * plan.chunks_per_head.value);
   }
 }
 

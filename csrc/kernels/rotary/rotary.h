@@ -21,7 +21,7 @@ struct Heads {
 
   bool operator==(const Heads&) const = default;
 
-  DSA_HOST_DEVICE char* at(int64_t row, int32_t head) const {
+  DSA_HOST_DEVICE char* at(int64_t row, int64_t head) const {
     return data + row * row_bytes + head * head_bytes;
   }
 };
