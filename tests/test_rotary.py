@@ -69,10 +69,11 @@ def test_widths(memory, is_neox, dtype, head, width):
 @each_style
 @each_dtype
 @pytest.mark.parametrize("is_stored", [False, True], ids=["in_place", "stored"])
-def test_many_tokens_of_any_bits(backend, is_neox, dtype, is_stored):
-    """NaNs, infinities and denormals, past the size at which a thread takes several heads."""
+@pytest.mark.parametrize("share", range(3), ids=["half_vector", "vector", "many_heads"])
+def test_any_bits_at_each_share_of_a_thread(backend, is_neox, dtype, is_stored, share):
+    """NaNs, infinities and denormals, at a size for each choice in kernels/rotary/tuning.h."""
     memory = Memory(backend.device, any_bits=True)
-    tokens = 2500 if backend.device == "cuda" else 220
+    tokens = ((9, 300, 2500) if backend.device == "cuda" else (9, 30, 220))[share]
     q, k = memory.tensor((tokens, 7, 64), dtype), memory.tensor((tokens, 3, 64), dtype)
     cache = memory.tensor((40, 64), FP32)
     cache[:20] = torch.randn(20, 64)
@@ -263,6 +264,16 @@ def test_any_bits_shapes_and_strides(backend, data):
         parts = [heads(rows, k.shape[1], key_dtype) for rows in (tokens, 8, 8)]
         fused = FusedSetKVBufferArg(*parts, indices(slots))
     check_apply_rope(memory, q, k, cache, positions, draw(st.booleans()), fused)
+
+
+@pytest.mark.gpu
+def test_more_threads_than_one_launch_can_number():
+    tokens = 2**31 + 5
+    query = torch.ones(tokens, 2, dtype=BF16, device="cuda")
+    doubling = torch.tensor([[2.0, 0.0]], device="cuda")
+    positions = torch.zeros(1, dtype=torch.int32, device="cuda").expand(tokens)
+    dsa_kernels.rotary_embedding(positions, query, None, 2, doubling)
+    assert query.min() == query.max() == 2
 
 
 @pytest.mark.gpu

@@ -12,16 +12,18 @@ inline constexpr int kTeamThreads = 64;
 inline constexpr int kTeamsPerBlock = kThreads / kTeamThreads;
 inline constexpr int kVectorColumns = 4;  // 16 bytes.
 inline constexpr int kManyVectors = 4;
-inline constexpr int kBlocksPerMultiprocessor = 1024 / kThreads;
+inline constexpr int kBlocksPerMultiprocessor = 4;  // At most 64 registers a thread.
 
 DSA_HOST_DEVICE constexpr int piece_columns(int vectors_per_thread) {
   return kTeamThreads * kVectorColumns * vectors_per_thread;
 }
 
 // A small copy takes one trip to memory, so each thread takes one vector. One that would not be
-// resident at once needs more bytes in flight for each thread instead.
+// resident at once takes several, which leaves fewer blocks to start: with live prefixes, most of
+// them start only to find that they have nothing to do.
 inline bool wants_many_vectors(int64_t elements, const DeviceInfo& device) {
-  return elements > int64_t{device.multiprocessors} * 1024 * kVectorColumns;
+  return elements >
+         int64_t{device.multiprocessors} * kBlocksPerMultiprocessor * kThreads * kVectorColumns;
 }
 
 }  // namespace dsa::metadata_copy

@@ -204,26 +204,28 @@ void launch_tokens(const Params& params, GpuContext& gpu) {
   }
 }
 
-template <int kBytes, bool kIsNeox, int kHeads>
+template <int kBytes, bool kIsNeox, bool kIsInPlace>
 void launch_vectors(const Params& params, GpuContext& gpu) {
-  if (params.is_in_place) {
-    launch_tokens<kBytes, kIsNeox, kVectorPairs, kHeads, true>(params, gpu);
-  } else {
-    launch_tokens<kBytes, kIsNeox, kVectorPairs, kHeads, false>(params, gpu);
+  int64_t heads = 0;
+  for (const Operand& operand : params.operands) heads += operand.heads;
+  switch (choose_share(params.tokens * heads * moved_elements(params) / 2, gpu.device)) {
+    case Share::kHalfVector:
+      return launch_tokens<kBytes, kIsNeox, kVectorPairs / 2, 1, kIsInPlace>(params, gpu);
+    case Share::kVector:
+      return launch_tokens<kBytes, kIsNeox, kVectorPairs, 1, kIsInPlace>(params, gpu);
+    case Share::kVectorOfManyHeads:
+      return launch_tokens<kBytes, kIsNeox, kVectorPairs, kManyHeads, kIsInPlace>(params, gpu);
   }
 }
 
 template <int kBytes, bool kIsNeox>
 void launch_style(const Params& params, GpuContext& gpu) {
   if (!can_use_vectors(params)) {
-    return launch_tokens<kBytes, kIsNeox, 1, kManyHeads, false>(params, gpu);
-  }
-  int64_t heads = 0;
-  for (const Operand& operand : params.operands) heads += operand.heads;
-  if (wants_many_heads(params.tokens * heads * moved_elements(params), gpu.device)) {
-    launch_vectors<kBytes, kIsNeox, kManyHeads>(params, gpu);
+    launch_tokens<kBytes, kIsNeox, 1, kManyHeads, false>(params, gpu);
+  } else if (params.is_in_place) {
+    launch_vectors<kBytes, kIsNeox, true>(params, gpu);
   } else {
-    launch_vectors<kBytes, kIsNeox, 1>(params, gpu);
+    launch_vectors<kBytes, kIsNeox, false>(params, gpu);
   }
 }
 

@@ -6,15 +6,28 @@
 namespace dsa::rotary {
 
 inline constexpr int kThreads = 128;
-inline constexpr int kBlocksPerMultiprocessor = 1024 / kThreads;
+// At most 64 registers a thread, which four heads of any type fit.
+inline constexpr int kBlocksPerMultiprocessor = 8;
 // Four fp32 cosines are one 16-byte load, and so are four interleaved 16-bit pairs.
 inline constexpr int kVectorPairs = 4;
 inline constexpr int kManyHeads = 4;
 
-// A few tokens cost the latency of position, angles and store in turn, so each thread takes one
-// head. Many tokens need more bytes in flight, and share angles among a thread's heads.
-inline bool wants_many_heads(int64_t elements, const DeviceInfo& device) {
-  return elements > int64_t{device.multiprocessors} * 1024 * 2 * kVectorPairs;
+// What one thread takes, where the tensors are aligned for vectors.
+enum class Share {
+  // While multiprocessors would stand idle. The time is then the latency of position, angles and
+  // store in turn, and is steadiest with the least work a thread.
+  kHalfVector,
+  kVector,  // While every block is resident at once.
+  // Beyond that the rate at which blocks start would set the time. Several heads also put more
+  // bytes in flight and share their angles.
+  kVectorOfManyHeads,
+};
+
+inline Share choose_share(int64_t pairs, const DeviceInfo& device) {
+  const int64_t threads = int64_t{device.multiprocessors} * kThreads;
+  if (pairs <= threads * kVectorPairs / 2) return Share::kHalfVector;
+  if (pairs <= threads * kBlocksPerMultiprocessor * kVectorPairs) return Share::kVector;
+  return Share::kVectorOfManyHeads;
 }
 
 }  // namespace dsa::rotary
