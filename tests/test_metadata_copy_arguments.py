@@ -52,12 +52,13 @@ def changed(metadata, field, change):
 
 def test_both_routes_copy(arena):
     source = arena.source(3, 300, step=2)
-    destinations = [arena.metadata(4, 320, padding=i) for i in range(9)]
+    destinations = [arena.metadata(4, 320, padding=i) for i in range(14)]
     arena.require_like_reference(
         lambda: (
             copy_single(source, destinations[0]),
             copy_multi(source, destinations[1:4]),
-            dsa_kernels.copy_metadata(source, destinations[4:]),
+            dsa_kernels.copy_metadata(source, destinations[4:9]),
+            dsa_kernels.bind_metadata_copy(destinations[9:])(source),
         ),
         source,
         destinations,
@@ -141,6 +142,34 @@ def test_live_length_arguments(arena):
     message = "live_lengths must have dtype int32"
     refuses(arena, message, copy, source, live_lengths=source.seqlens_expanded.long())
     refuses(arena, "page_size must be from 1 to", copy, source, page_size=0)
+
+
+def test_bound_destinations_are_checked(arena):
+    source, destination = arena.source(2, 64), arena.metadata(2, 64)
+    copy = dsa_kernels.bind_metadata_copy([destination])
+    refuses(arena, "destinations[0].page_table must hold 2 rows of 65", copy, arena.source(2, 65))
+    wrong = changed(destination, "cu_seqlens_k", torch.Tensor.long)
+    copy = dsa_kernels.bind_metadata_copy([destination, wrong])
+    refuses(arena, "destinations[1].cu_seqlens_k must have dtype int32", copy, source)
+
+
+def test_bound_copy_outlives_changes_to_the_callers_tensors(arena):
+    source, destination = arena.source(2, 64), arena.metadata(2, 64)
+    table = destination.page_table[:]
+    copy = dsa_kernels.bind_metadata_copy([destination])
+    destination.page_table.t_().set_()
+    del destination
+    copy(source)
+    assert torch.equal(table, source.page_table)
+
+
+def test_bound_copy_compiles():
+    arena = Arena("cpu")
+    source, destinations = arena.source(2, 64), [arena.metadata(3, 70) for _ in range(2)]
+    copy = torch.compile(
+        dsa_kernels.bind_metadata_copy(destinations), fullgraph=True, backend="aot_eager"
+    )
+    arena.require_like_reference(lambda: copy(source), source, destinations)
 
 
 def test_limit(arena):

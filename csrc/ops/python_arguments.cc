@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <cstring>
+
 #include "ops/context.h"
 #include "ops/dlpack.h"
 
@@ -18,9 +20,13 @@ using Object = PythonObject*;
 struct Python {
   Object tensor_type;
   Object none;
-  dlpack::Describe describe_tensor;
+  dlpack::Describe describe_tensor;  // Null if every call must take the dispatcher.
 
 #define DSA_PYTHON(name, ...) std::add_pointer_t<__VA_ARGS__> name = symbol<__VA_ARGS__>(#name)
+  DSA_PYTHON(PyBytes_AsString, const char*(Object));
+  DSA_PYTHON(PyBytes_FromStringAndSize, Object(const void*, intptr_t));
+  DSA_PYTHON(PyBytes_Size, intptr_t(Object));
+  DSA_PYTHON(PyBytes_Type, PythonObject);
   DSA_PYTHON(PyErr_Clear, void());
   DSA_PYTHON(PyErr_Occurred, Object());
   DSA_PYTHON(PyErr_SetString, void(Object, const char*));
@@ -37,14 +43,18 @@ std::optional<Python> python;
 
 struct NeedsDispatcher {};
 
+bool has_exact_type(Object object, Object type) {
+  const Object actual = python->PyObject_Type(object);
+  python->Py_DecRef(actual);
+  return actual == type;
+}
+
 View view_of(Object tensor) {
   // A subclass may have no memory, or its own idea of the op.
-  const Object type = python->PyObject_Type(tensor);
-  python->Py_DecRef(type);
-  dlpack::Description described;
-  if (type != python->tensor_type || python->describe_tensor(tensor, &described) != 0) {
+  if (!python->describe_tensor || !has_exact_type(tensor, python->tensor_type))
     throw NeedsDispatcher();
-  }
+  dlpack::Description described;
+  if (python->describe_tensor(tensor, &described) != 0) throw NeedsDispatcher();
   using enum dlpack::DeviceType;
   const dlpack::DeviceType device = described.device_type;
   const bool is_gpu = device == kCuda || device == kRocm;
@@ -60,6 +70,12 @@ View view_of(Object tensor) {
           .data = static_cast<char*>(described.data) + described.byte_offset};
 }
 
+void append_views(Object tuple, std::vector<View>& views) {
+  const intptr_t count = python->PyTuple_Size(tuple);
+  if (count < 0) throw NeedsDispatcher();
+  for (intptr_t i = 0; i < count; ++i) views.push_back(view_of(python->PyTuple_GetItem(tuple, i)));
+}
+
 class PythonArguments final : public Arguments {
  public:
   explicit PythonArguments(Object tuple) : tuple_(tuple) {}
@@ -73,9 +89,11 @@ class PythonArguments final : public Arguments {
 
   void append_tensors(Access, std::vector<View>& views) override {
     const Object list = next();
-    const intptr_t count = python->PyTuple_Size(list);
-    if (count < 0) throw NeedsDispatcher();
-    for (intptr_t i = 0; i < count; ++i) views.push_back(view_of(python->PyTuple_GetItem(list, i)));
+    if (!has_exact_type(list, python->PyBytes_Type)) return append_views(list, views);
+    const size_t count = python->PyBytes_Size(list) / sizeof(View);
+    if (count == 0) return;
+    views.resize(views.size() + count);
+    std::memcpy(&views[views.size() - count], python->PyBytes_AsString(list), count * sizeof(View));
   }
 
   int64_t integer() override {
@@ -101,13 +119,12 @@ void connect_python(PythonObject* tensor_type, PythonObject* exchange_capsule, P
   const auto open_capsule =
       symbol<const dlpack::ExchangeTable*(Object, const char*)>("PyCapsule_GetPointer");
   const dlpack::ExchangeTable* exchange = open_capsule(exchange_capsule, dlpack::kCapsuleName);
-  // A table of another major version has another layout. Calls then take the dispatcher.
-  if (!exchange || exchange->major_version != dlpack::kMajorVersion) return;
-  python = Python{tensor_type, none, exchange->describe};
+  // A table of another major version has another layout.
+  const bool is_known = exchange && exchange->major_version == dlpack::kMajorVersion;
+  python = Python{tensor_type, none, is_known ? exchange->describe : nullptr};
 }
 
 bool call_from_python(void (*op)(Arguments&), PythonObject* arguments) {
-  if (!python || !python->describe_tensor) return false;
   try {
     PythonArguments reader(arguments);
     op(reader);
@@ -118,6 +135,17 @@ bool call_from_python(void (*op)(Arguments&), PythonObject* arguments) {
     python->PyErr_SetString(*python->PyExc_RuntimeError, error.what());
   }
   return true;
+}
+
+PythonObject* describe_for_python(PythonObject* tensors) {
+  std::vector<View> views;
+  try {
+    append_views(tensors, views);
+  } catch (const NeedsDispatcher&) {
+    python->PyErr_Clear();
+    views.clear();
+  }
+  return python->PyBytes_FromStringAndSize(views.data(), views.size() * sizeof(View));
 }
 
 }  // namespace dsa::ops

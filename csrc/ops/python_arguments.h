@@ -20,4 +20,8 @@ void connect_python(PythonObject* tensor_type, PythonObject* exchange_capsule, P
 // the dispatcher. An op's error becomes a pending RuntimeError.
 bool call_from_python(void (*op)(Arguments&), PythonObject* arguments);
 
+// Returns `bytes` that a call may pass for this tuple of tensors, so that they are read only once.
+// They borrow the tensors' sizes, strides and memory. Empty if a tensor is for the dispatcher.
+PythonObject* describe_for_python(PythonObject* tensors);
+
 }  // namespace dsa::ops

@@ -96,6 +96,11 @@ DSA_EXPORT int dsa_kernels_call_from_python(int index, dsa::ops::PythonObject* a
   return reader && dsa::ops::call_from_python(reader, arguments);
 }
 
+DSA_EXPORT dsa::ops::PythonObject* dsa_kernels_describe_for_python(
+    dsa::ops::PythonObject* tensors) {
+  return dsa::ops::describe_for_python(tensors);
+}
+
 // The GPU targets that this library has code for, separated by spaces.
 DSA_EXPORT const char* dsa_kernels_targets() { return DSA_BUILT_TARGETS; }
 

@@ -1,11 +1,11 @@
 """Copies a step's attention metadata into the buffers that captured graphs read."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
-from dsa_kernels import _direct
+from dsa_kernels import _direct, _native
 
 
 class Metadata(NamedTuple):
@@ -24,10 +24,8 @@ class Metadata(NamedTuple):
 
 def _by_field(destinations: Sequence[Metadata]) -> list[tuple[Tensor, ...]]:
     """The op takes one list for each field, with the destinations that have it."""
-    return [
-        tuple([each[field] for each in destinations if each[field] is not None])  # type: ignore[misc]
-        for field in range(len(Metadata._fields))
-    ]
+    fields = zip(*destinations, strict=True) if destinations else [()] * len(Metadata._fields)
+    return [tuple([tensor for tensor in field if tensor is not None]) for field in fields]
 
 
 def copy_metadata(
@@ -45,21 +43,27 @@ def copy_metadata(
     _direct.call("copy_metadata", (*source, *_by_field(destinations), live_lengths, page_size))
 
 
-class BoundMetadataCopy:
-    """`copy_metadata` with its destinations fixed. It keeps them alive."""
-
-    def __init__(self, destinations: Sequence[Metadata]) -> None:
-        self._by_field = _by_field(destinations)
-
+class BoundMetadataCopy(Protocol):
     def __call__(
         self, source: Metadata, *, live_lengths: Tensor | None = None, page_size: int = 1
-    ) -> None:
-        _direct.call("copy_metadata", (*source, *self._by_field, live_lengths, page_size))
+    ) -> None: ...
 
 
 def bind_metadata_copy(destinations: Sequence[Metadata]) -> BoundMetadataCopy:
-    """Prepares the destinations once, for a server that copies to the same ones at every step."""
-    return BoundMetadataCopy(destinations)
+    """Returns `copy_metadata` with its destinations fixed and kept alive.
+
+    Their addresses and layouts are read now. As with a captured graph, their memory must not be
+    moved afterwards, which `resize_` may do.
+    """
+    # Aliases of our own keep their shapes and their storage whatever is done to the caller's.
+    tensors = [tuple(map(Tensor.detach, field)) for field in _by_field(destinations)]
+    described = [_direct.describe(field) for field in tensors]
+
+    def copy(source: Metadata, *, live_lengths: Tensor | None = None, page_size: int = 1) -> None:
+        if not _direct.try_call("copy_metadata", (*source, *described, live_lengths, page_size)):
+            _native.ops.copy_metadata(*source, *tensors, live_lengths, page_size)
+
+    return copy
 
 
 def fused_metadata_copy_cuda(
