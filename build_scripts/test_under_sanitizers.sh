@@ -6,7 +6,8 @@ set -euo pipefail
 site=$PWD/build/sanitized
 export DSA_KERNELS_SANITIZE=1 DSA_KERNELS_PLATFORM=cpu
 rm -rf "$site"
-python -m pip install --quiet --no-build-isolation --no-deps --target "$site" .
+# With its symbols, so that a report gives lines.
+SKBUILD_INSTALL_STRIP=false python -m pip install --quiet --no-build-isolation --no-deps --target "$site" .
 python -m build_scripts.build_host_run
 
 # Python is not instrumented, so the runtime must load first, and libstdc++ with it so that the

@@ -32,4 +32,4 @@ def test_a_read_past_a_tensor_is_reported(name):
     )
     assert finished.returncode != 0
     assert "ERROR: AddressSanitizer" in finished.stderr
-    assert "dsa::topk" in finished.stderr
+    assert "csrc/kernels/topk/" in finished.stderr
