@@ -104,6 +104,11 @@ DSA_HOST_DEVICE Float16 round_to<Float16>(float result) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(result));
   return narrow;
 #else
+#if defined(__HIP_DEVICE_COMPILE__)
+  // Or the compiler merges this conversion into the multiply-add before it, and whether the fp32
+  // result is rounded first becomes the hardware's choice.
+  asm("" : "+v"(result));
+#endif
   const auto narrow = bit_cast<uint16_t>(static_cast<_Float16>(result));
   return {result != result ? uint16_t{0x7fff} : narrow};
 #endif
