@@ -98,13 +98,22 @@ void rotary_heads(const Plan plan) {
   char* const in = source.in.at(token, first_head) + offset;
   const char* const position_address = plan.positions.at(token);
   const char* const cosines = plan.cache + chunk * plan.cache_chunk_bytes;
+  const Heads& out = plan.outs[role];
+  const Heads& buffer = plan.buffers[role];
+  char* const to_out = out.data ? out.at(token, first_head) + offset : nullptr;
+  char* const to_slot_0 = buffer.data ? buffer.at(0, first_head) + offset : nullptr;
+  const char* const slot_address = plan.slots.at(token);
 
-  wait_for_prior_kernels_with(in, position_address, cosines);
+  if constexpr (kIsInPlace) {
+    wait_for_prior_kernels_with(in, position_address, cosines);
+  } else {
+    wait_for_prior_kernels_with(in, position_address, cosines, to_out, to_slot_0, slot_address);
+  }
   release_next_kernel();
 
   // The heads travel while the position does, so only the angles wait for it.
   const int64_t position = plan.positions.read(position_address);
-  const int64_t slot = !kIsInPlace && plan.buffers[role].data ? plan.slots[token] : -1;
+  const int64_t slot = !kIsInPlace && to_slot_0 ? plan.slots.read(slot_address) : -1;
   Chunk<kBytes, kPairs, kIsNeox> chunks[kHeads] = {};
 #pragma unroll
   for (int i = 0; i < kHeads; ++i) {
@@ -127,11 +136,9 @@ void rotary_heads(const Plan plan) {
   if constexpr (kIsInPlace) {
     store_all(chunks, heads, in, source.in.head_bytes, gap);
   } else {
-    if (const Heads& out = plan.outs[role]; out.data) {
-      store_all(chunks, heads, out.at(token, first_head) + offset, out.head_bytes, gap);
-    }
-    if (const Heads& buffer = plan.buffers[role]; is_within(slot, plan.slot_count)) {
-      store_all(chunks, heads, buffer.at(slot, first_head) + offset, buffer.head_bytes, gap);
+    if (to_out) store_all(chunks, heads, to_out, out.head_bytes, gap);
+    if (is_within(slot, plan.slot_count)) {
+      store_all(chunks, heads, to_slot_0 + slot * buffer.row_bytes, buffer.head_bytes, gap);
     }
   }
 }

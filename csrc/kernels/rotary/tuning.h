@@ -15,7 +15,7 @@ inline constexpr int kManyHeads = 4;
 // What one thread takes, where the tensors are aligned for vectors.
 enum class Share {
   // While multiprocessors would stand idle. The time is then the latency of position, angles and
-  // store in turn, and is steadiest with the least work a thread.
+  // store in turn, so each thread should add as little work to it as it can.
   kHalfVector,
   kVector,  // While every block is resident at once.
   // Beyond that the rate at which blocks start would set the time. Several heads also put more
