@@ -25,7 +25,8 @@ def create(folder: Path, torch_requirement: str) -> None:
         lines = [f"import site; site.addsitedir({path!r})\n" for path in shared]
         (packages / "shared-packages.pth").write_text("".join(lines))
         torch_requirement = "torch>=2.10"
-    subprocess.run([*pip_install, torch_requirement], check=True)
+    # Without numpy, torch warns on every import.
+    subprocess.run([*pip_install, torch_requirement, "numpy"], check=True)
 
 
 if __name__ == "__main__":

@@ -109,7 +109,7 @@ def test_rocm_is_found_in_each_of_its_places_in_order(machine, monkeypatch):
 
     machine.file("wheels/_rocm_sdk_core/__init__.py")
     from_wheels = machine.rocm("wheels/_rocm_sdk_core", "lib/llvm")
-    monkeypatch.syspath_prepend(machine.root / "wheels")
+    monkeypatch.setattr("sys.path", [str(machine.root / "wheels")])
     assert toolchains.find_rocm() == from_wheels
 
     monkeypatch.setenv("ROCM_PATH", str(machine.root / "chosen"))
