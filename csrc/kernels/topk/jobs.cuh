@@ -20,7 +20,14 @@ DSA_DEVICE void write_slots(const Params& params, const Row& row, const Winners&
   for (int i = 0; i < kSlots; ++i) {
     positions[i] = position_of(min(thread_index() + i * kThreads, winners.count - 1));
   }
-  row.map(params, positions, mapped);
+  if (params.is_paged) {
+    const int32_t* pages = pinned(row.pages(params));
+#pragma unroll
+    for (int i = 0; i < kSlots; ++i) mapped[i] = Row::look_up(pages, params.page_bits, positions[i]);
+  } else {
+#pragma unroll
+    for (int i = 0; i < kSlots; ++i) mapped[i] = row.plus_offset(positions[i]);
+  }
   const int64_t first = int64_t{row.index} * params.k + (winners.before + thread_index());
   const int left = winners.count - thread_index();
   const auto store = [&](int32_t* out, const int32_t (&values)[kSlots]) {
@@ -58,6 +65,7 @@ struct WholeRows {
   }
 
   DSA_DEVICE void write_without_selecting(const Row& row) const {
+    #pragma unroll 1
     for (int slot = row.length + thread_index(); slot < params.k; slot += kThreads) {
       row.write(params, slot, -1, -1);
     }

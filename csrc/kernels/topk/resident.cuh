@@ -49,8 +49,8 @@ DSA_DEVICE Winners select_resident(const Slice<Score>& row, const ResidentItems<
   warp_sync();  // Or the compiler puts the loads off until their first use.
 
   const float kth_fraction = k * rough_reciprocal(row.length());
-  GroupRanks ranks(samples);
-  ranks.estimate(kth_fraction);
+  GroupRanks ranks(samples, /*from_bottom=*/kth_fraction > 0.5f);
+  ranks.estimate(min(kth_fraction, 1.0f - kth_fraction));
   const LinearBins bins = bins_around(ranks.estimates, kth_fraction);
 
 #pragma unroll

@@ -56,27 +56,20 @@ struct Row {
     return static_cast<const Score*>(params.scores) + index * params.score_stride + start;
   }
 
+  DSA_HOST_DEVICE const int32_t* pages(const Params& params) const {
+    return params.table + table_row * params.table_stride;
+  }
+
   // Unsigned arithmetic: a wild table entry or offset wraps, the same way on every backend.
-  template <int kCount>
-  DSA_HOST_DEVICE void map(const Params& params, const int32_t (&positions)[kCount],
-                           int32_t (&mapped)[kCount]) const {
-    if (!params.is_paged) {
-      for (int i = 0; i < kCount; ++i) mapped[i] = static_cast<uint32_t>(positions[i]) + offset;
-      return;
-    }
-    const int32_t* pages = params.table + table_row * params.table_stride;
-    const uint32_t within_page = (1u << params.page_bits) - 1;
-    for (int i = 0; i < kCount; ++i) {
-      const uint32_t position = positions[i];
-      const uint32_t page = pages[position >> params.page_bits];
-      mapped[i] = page << params.page_bits | (position & within_page);
-    }
+  DSA_HOST_DEVICE int32_t plus_offset(uint32_t position) const { return position + offset; }
+
+  static DSA_HOST_DEVICE int32_t look_up(const int32_t* pages, int page_bits, uint32_t position) {
+    const uint32_t page = pages[position >> page_bits];
+    return page << page_bits | (position & ((1u << page_bits) - 1));
   }
 
   DSA_HOST_DEVICE int32_t map(const Params& params, int32_t position) const {
-    int32_t mapped[1];
-    map(params, {position}, mapped);
-    return mapped[0];
+    return params.is_paged ? look_up(pages(params), params.page_bits, position) : plus_offset(position);
   }
 
   DSA_HOST_DEVICE void write(const Params& params, int slot, int32_t position,

@@ -29,13 +29,15 @@ struct GroupRanks {
   uint32_t keys[kSamplesPerThread];
   // From the key reached to this lane's. It wraps, so that of the next key down is the largest.
   uint32_t gaps[kSamplesPerThread];
+  uint32_t flip;  // All ones to count up from the bottom instead.
   int rank = 0;
   KeyRange estimates;
 
-  DSA_DEVICE explicit GroupRanks(const float (&samples)[kSamplesPerThread]) {
+  DSA_DEVICE GroupRanks(const float (&samples)[kSamplesPerThread], bool from_bottom)
+      : flip(from_bottom ? UINT32_MAX : 0) {
 #pragma unroll
     for (int i = 0; i < kSamplesPerThread; ++i) {
-      gaps[i] = keys[i] = (order_key(samples[i]) & ~kLaneBits) | lane_index();
+      gaps[i] = keys[i] = ((order_key(samples[i]) ^ flip) & ~kLaneBits) | lane_index();
     }
   }
 
@@ -49,7 +51,8 @@ struct GroupRanks {
     }
 #pragma unroll
     for (int i = 0; i < kSamplesPerThread; ++i) {
-      if (is_moderate(keys[i] - gaps[i])) estimates.include(keys[i] - gaps[i]);
+      const uint32_t key = (keys[i] - gaps[i]) ^ flip;
+      if (is_moderate(key)) estimates.include(key);
     }
   }
 };
@@ -89,13 +92,21 @@ struct SampledRuns {
 
   Bytes16 runs[kSamplesPerThread];
 
-  DSA_DEVICE SampledRuns(const Slice<Score>& slice, uint32_t salt) {
+  // A thrifty sample takes each thread's runs from one 32-byte sector, for half the traffic.
+  DSA_DEVICE SampledRuns(const Slice<Score>& slice, uint32_t salt, bool is_thrifty) {
+    static_assert(kSamplesPerThread == 2);
     const Slice<Score> whole = slice.vectors();
+    const uint32_t count = whole.length() / kRun;
+    uint32_t places[kSamplesPerThread];
+    if (is_thrifty) {
+      places[0] = sample_place(own_stratum(0, 1) / 2, kSamples / 2, count, salt);
+      places[1] = min(places[0] ^ 1, count - 1);
+    } else {
 #pragma unroll
-    for (int i = 0; i < kSamplesPerThread; ++i) {
-      const uint32_t place = sample_place(own_stratum(i, 1), kSamples, whole.length() / kRun, salt);
-      runs[i] = whole.vector_at(whole.begin + place * kRun);
+      for (int i = 0; i < kSamplesPerThread; ++i) places[i] = sample_place(own_stratum(i, 1), kSamples, count, salt);
     }
+#pragma unroll
+    for (int i = 0; i < kSamplesPerThread; ++i) runs[i] = whole.vector_at(whole.begin + places[i] * kRun);
   }
 };
 
@@ -117,7 +128,7 @@ DSA_DEVICE Guess guess_floor(const SampledRuns<Score>& sample, int length, int k
     const uint32_t high = lane_index() & 1 ? runs[i].words[3] : runs[i].words[2];
     samples[i] = Slice<Score>::element({lane_index() & 2 ? high : low}, 0);
   }
-  GroupRanks ranks(samples);
+  GroupRanks ranks(samples, /*from_bottom=*/false);
   ranks.estimate(kth_fraction);
   ranks.estimate(floor_fraction + 0.5f / kWarpSize);
   const LinearBins bins = bins_around(ranks.estimates, kth_fraction);

@@ -53,7 +53,7 @@ DSA_DEVICE_RARE int recover(Slice<Score> slice, int next, Guess guess, int k,
     const bool is_short = next == slice.end;
     const bool is_far_too_low = attempt == 0 && cutbacks > (next - slice.begin) / kScoresPerCutback;
     if (is_short || is_far_too_low) {
-      guess = guess_floor(SampledRuns(slice, clock_ticks()), slice.length(), k);
+      guess = guess_floor(SampledRuns(slice, clock_ticks(), /*is_thrifty=*/false), slice.length(), k);
       if (++attempt > 1) guess.floor = no_floor();
       next = slice.begin;
       survivors.end = 0;
@@ -73,7 +73,7 @@ DSA_DEVICE_RARE int recover(Slice<Score> slice, int next, Guess guess, int k,
 template <class Score, class Blocks>
 DSA_DEVICE Winners select_streamed(const Slice<Score>& row, const Slice<Score>& slice, Blocks& team,
                                    int k, Survivors<Score>& survivors) {
-  const SampledRuns sample(row, 0);
+  const SampledRuns sample(row, 0, !Blocks::kShares && gridDim.x >= kThriftySampleRows);
   const Tile first_tile(slice);
   warp_sync();  // Or the compiler puts the loads off until their first use.
   const Guess guess = guess_floor(sample, row.length(), k);
