@@ -37,26 +37,26 @@ def clump(normal: Tensor) -> Tensor:
     return normal
 
 
-def near_sample(length: int, device: torch.device, salt: int = 0) -> Tensor:
-    """1 around each place that the GPU samples (`sample_place`), at any alignment; else 0."""
+def near_sample(length: int, device: torch.device, reach: int, salt: int = 0) -> Tensor:
+    """1 within `reach` of each place that the GPU samples (`sample_place`), and 0 elsewhere."""
     marks = torch.zeros(length, device=device)
-    for count in (512, 128):  # A streamed row's strata, then a resident one's.
+    for count in (512, 256, 128):  # The strata of a streamed row, a thrifty and a resident one.
         strata = torch.arange(count, device=device)
         jitter = (strata + salt + 1) ** 2 % 2**32 * (0x9E3779B1 - 2**32) % 2**32
         places = (strata * 2**32 + jitter) // count * length >> 32
-        near = places[:, None] + torch.arange(-16, 17, device=device)
+        near = places[:, None] + torch.arange(-reach, reach + 1, device=device)
         marks[near.clamp(0, length - 1)] = 1
     return marks
 
 
 def sample_highest(normal: Tensor) -> Tensor:
     """The sample holds the row's best scores, so too few pass the floor and the row is reread."""
-    return normal + 100 * near_sample(normal.shape[1], normal.device)
+    return normal + 100 * near_sample(normal.shape[1], normal.device, reach=3)
 
 
 def sample_lowest(normal: Tensor) -> Tensor:
     """The sample holds the row's worst scores and the rest rise, so they pass any floor."""
-    return rising(normal) - 300 * near_sample(normal.shape[1], normal.device)
+    return rising(normal) - 300 * near_sample(normal.shape[1], normal.device, reach=3)
 
 
 HARD: dict[str, Distribution] = {

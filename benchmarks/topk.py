@@ -116,7 +116,7 @@ _SWEEP = [
     *(
         decode("sweep", f"{ADVERSARIAL_PREFIX} {d}", rows, length, distribution=d)
         for d in ADVERSARIAL
-        for rows, length in ((8, 128 * K), (256, 128 * K), (1, M))
+        for rows, length in ((8, 128 * K), (64, 128 * K), (256, 128 * K), (1, M), (16, M))
     ),
 ]
 

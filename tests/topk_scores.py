@@ -46,7 +46,8 @@ def spike(x, k):
 
 
 def near_gpu_sample(x, salt=0):
-    return near_sample(len(x), x.device, salt)
+    """Wide enough for any alignment and any type."""
+    return near_sample(len(x), x.device, 16, salt)
 
 
 def near_both_samples(x):

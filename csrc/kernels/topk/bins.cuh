@@ -134,9 +134,14 @@ DSA_DEVICE void tally_loose(const Items& items, const Bins& bins) {
 }
 
 template <class Items, class Bins>
-DSA_DEVICE void tally(const Items& items, const Bins& bins) {
+DSA_DEVICE void tally_vectors(const Items& items, const Bins& bins) {
   for_each_vector(
       items, [&](int first, const Bytes16& vector) { tally_vector<Items>(bins, first, vector); });
+}
+
+template <class Items, class Bins>
+DSA_DEVICE void tally(const Items& items, const Bins& bins) {
+  tally_vectors(items, bins);
   tally_loose(items, bins);
 }
 

@@ -23,7 +23,8 @@ DSA_DEVICE void write_slots(const Params& params, const Row& row, const Winners&
   if (params.is_paged) {
     const int32_t* pages = pinned(row.pages(params));
 #pragma unroll
-    for (int i = 0; i < kSlots; ++i) mapped[i] = Row::look_up(pages, params.page_bits, positions[i]);
+    for (int i = 0; i < kSlots; ++i)
+      mapped[i] = Row::look_up(pages, params.page_bits, positions[i]);
   } else {
 #pragma unroll
     for (int i = 0; i < kSlots; ++i) mapped[i] = row.plus_offset(positions[i]);
@@ -65,7 +66,7 @@ struct WholeRows {
   }
 
   DSA_DEVICE void write_without_selecting(const Row& row) const {
-    #pragma unroll 1
+#pragma unroll 1
     for (int slot = row.length + thread_index(); slot < params.k; slot += kThreads) {
       row.write(params, slot, -1, -1);
     }

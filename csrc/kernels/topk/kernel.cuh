@@ -39,7 +39,7 @@ DSA_DEVICE void select_row(const Launch<Job>& launch, int row_index, Blocks& tea
   }
   if (source.begin + longest_slice - source.align_down(source.begin) <= kMaxItems) {
     const ResidentItems<Score> items(slice);
-    const Winners winners = select_resident(source, items, team, k);
+    const Winners winners = select_resident<kMaxItems>(source, items, team, k);
     release_next_kernel();
     job.write(row, items, winners);
   } else {
@@ -57,6 +57,22 @@ void topk_solo(const Launch<Job> launch) {
   wait_for_prior_kernels();
   Solo solo;
   select_row(launch, blockIdx.x, solo);
+}
+
+// For many rows that are all resident. It needs half the registers, so twice the blocks overlap.
+template <class Score>
+DSA_KERNEL(kThreads, kShortBlocksPerMultiprocessor)
+void topk_short(const WholeRows<Score> job) {
+  clear_histogram();
+  wait_for_prior_kernels();
+  const Row row(job.params, blockIdx.x);
+  const Slice<Score> source = job.source(row);
+  if (source.length() <= job.params.k) return job.write_without_selecting(row);
+  Solo solo;
+  const ResidentItems<Score> items(source);
+  const Winners winners = select_resident<kMaxItems / 2>(source, items, solo, job.params.k);
+  release_next_kernel();
+  job.write(row, items, winners);
 }
 
 template <class Job>

@@ -1,4 +1,4 @@
-// A slice of up to kMaxItems scores: all are loaded at once, and every one is an item.
+// A slice of up to kMaxItems scores: every one is an item.
 #pragma once
 
 #include "kernels/topk/sample.cuh"
@@ -27,12 +27,13 @@ struct ResidentItems : Slice<Score> {
   DSA_DEVICE int position(int item) const { return origin + item; }
 };
 
-template <class Score, class Blocks>
+// Up to kPreloaded scores are loaded at once, and any others in batches after them.
+template <int kPreloaded, class Score, class Blocks>
 DSA_DEVICE Winners select_resident(const Slice<Score>& row, const ResidentItems<Score>& items,
                                    Blocks& team, int k) {
   constexpr int kPerVector = Slice<Score>::kPerVector;
   constexpr int kStride = kThreads * kPerVector;
-  constexpr int kLoads = kMaxItems / kStride;
+  constexpr int kLoads = kPreloaded / kStride;
 
   // The sample goes first, so the bins are worked out while the scores arrive.
   float samples[kSamplesPerThread];
@@ -57,6 +58,9 @@ DSA_DEVICE Winners select_resident(const Slice<Score>& row, const ResidentItems<
   for (int i = 0; i < kLoads; ++i) {
     if (i * kStride >= left) break;
     tally_vector<Slice<Score>>(bins, first + i * kStride, vectors[i]);
+  }
+  if (kPreloaded < kMaxItems && whole.length() > kPreloaded) {
+    tally_vectors(Slice<Score>{whole.scores, whole.begin + kPreloaded, whole.end}, bins);
   }
   tally_loose(items, bins);
   return select(items, team, k, find_crossing(team, items.length(), k));

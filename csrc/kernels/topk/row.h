@@ -69,7 +69,8 @@ struct Row {
   }
 
   DSA_HOST_DEVICE int32_t map(const Params& params, int32_t position) const {
-    return params.is_paged ? look_up(pages(params), params.page_bits, position) : plus_offset(position);
+    return params.is_paged ? look_up(pages(params), params.page_bits, position)
+                           : plus_offset(position);
   }
 
   DSA_HOST_DEVICE void write(const Params& params, int slot, int32_t position,

@@ -103,10 +103,12 @@ struct SampledRuns {
       places[1] = min(places[0] ^ 1, count - 1);
     } else {
 #pragma unroll
-      for (int i = 0; i < kSamplesPerThread; ++i) places[i] = sample_place(own_stratum(i, 1), kSamples, count, salt);
+      for (int i = 0; i < kSamplesPerThread; ++i)
+        places[i] = sample_place(own_stratum(i, 1), kSamples, count, salt);
     }
 #pragma unroll
-    for (int i = 0; i < kSamplesPerThread; ++i) runs[i] = whole.vector_at(whole.begin + places[i] * kRun);
+    for (int i = 0; i < kSamplesPerThread; ++i)
+      runs[i] = whole.vector_at(whole.begin + places[i] * kRun);
   }
 };
 

@@ -53,7 +53,8 @@ DSA_DEVICE_RARE int recover(Slice<Score> slice, int next, Guess guess, int k,
     const bool is_short = next == slice.end;
     const bool is_far_too_low = attempt == 0 && cutbacks > (next - slice.begin) / kScoresPerCutback;
     if (is_short || is_far_too_low) {
-      guess = guess_floor(SampledRuns(slice, clock_ticks(), /*is_thrifty=*/false), slice.length(), k);
+      guess =
+          guess_floor(SampledRuns(slice, clock_ticks(), /*is_thrifty=*/false), slice.length(), k);
       if (++attempt > 1) guess.floor = no_floor();
       next = slice.begin;
       survivors.end = 0;

@@ -40,8 +40,23 @@ void launch_job(const Job& job, const Layout& layout, const GpuContext& gpu) {
   launch<topk_solo<Job>>(shape_of(layout), gpu, arguments);
 }
 
+// Whether every window is resident, counting from the aligned address at or before its start.
+bool all_rows_are_short(const Params& params) {
+  const int score_bytes = size_of(params.score_type);
+  const auto offsets =
+      reinterpret_cast<uintptr_t>(params.scores) | params.score_stride * score_bytes;
+  const int lead = offsets % sizeof(Bytes16) == 0 ? 0 : sizeof(Bytes16) / score_bytes - 1;
+  return lead + params.width <= kMaxItems;
+}
+
 template <class Score>
-void select_rows(const Params& params, const Layout& layout, GpuContext& gpu) {
+void select_rows(const Params& params, GpuContext& gpu) {
+  if (params.rows > gpu.device.multiprocessors * kBlocksPerMultiprocessor &&
+      all_rows_are_short(params)) {
+    return launch<topk_short<Score>>(shape_of({params.rows, 1, sizeof(Shared) + kMaxItems}), gpu,
+                                     {params});
+  }
+  const Layout layout = plan_job<WholeRows<Score>>(params.rows, params.width, gpu.device);
   if (layout.parts == 1) return launch_job(WholeRows<Score>{params}, layout, gpu);
 
   static_assert(kSplitLength / kMaxParts - 64 * kMaxParts > kMaxK);
@@ -57,10 +72,7 @@ void select_rows(const Params& params, const Layout& layout, GpuContext& gpu) {
 }  // namespace
 
 void run_gpu(const Params& params, GpuContext& gpu) {
-  visit_float_type(params.score_type, [&]<class Score>(Score) {
-    select_rows<Score>(params, plan_job<WholeRows<Score>>(params.rows, params.width, gpu.device),
-                       gpu);
-  });
+  visit_float_type(params.score_type, [&]<class Score>(Score) { select_rows<Score>(params, gpu); });
   if (params.sort_by_value) {
     launch<topk_sort_by_value>({dim3(params.rows), dim3(kThreads), kSortSharedBytes}, gpu, params);
   }

@@ -9,6 +9,8 @@ namespace dsa::topk {
 // a multiprocessor, so that one selects while the other waits for memory.
 inline constexpr int kThreads = 256;
 inline constexpr int kBlocksPerMultiprocessor = 2;
+// Short rows are all latency, so where no row can be long, more blocks share it.
+inline constexpr int kShortBlocksPerMultiprocessor = 4;
 // Two blocks of this size leave an H100 multiprocessor 92 KiB of L1.
 inline constexpr int kPairedSharedBytes = 80 * 1024;
 

@@ -12,7 +12,7 @@ namespace dsa {
 const DeviceInfo& query_device(int) {
   static const DeviceInfo device{.index = 0,
                                  .warp_size = kWarpSize,
-                                 .multiprocessors = 16,
+                                 .multiprocessors = 44,
                                  .topk_shared_bytes = kHasClusters
                                                           ? SGL_TOPK_DYNAMIC_SMEM_BYTES_SM90
                                                           : SGL_TOPK_DYNAMIC_SMEM_BYTES_GFX950,
@@ -23,7 +23,7 @@ const DeviceInfo& query_device(int) {
 
 int resident_clusters(KernelHandle&, const LaunchShape& shape, const DeviceInfo& device) {
   if (shape.cluster_blocks > device.max_cluster_blocks) return 0;
-  return 2 * device.multiprocessors / shape.cluster_blocks;
+  return device.multiprocessors / shape.cluster_blocks * 2;  // Two blocks to a multiprocessor.
 }
 
 void launch(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gpu,
