@@ -4,7 +4,6 @@ All rows view one row of scores and most are short, so that large batches stay c
 """
 
 import pytest
-import torch
 
 import dsa_kernels
 from dsa_kernels import reference
