@@ -88,6 +88,12 @@ DSA_DEVICE float one_unless_at_most(float value, float bound) {
   return value;
 }
 
+DSA_DEVICE float min_unless_nan(float a, float b) { return fminf(a, b); }
+DSA_DEVICE float max_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 DSA_DEVICE float saturate(float value) { return __saturatef(value); }
 DSA_DEVICE float rough_reciprocal(float value) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));

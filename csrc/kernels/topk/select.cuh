@@ -6,6 +6,8 @@
 //   4. List the winners in order, by a prefix count.
 #pragma once
 
+#include <cmath>
+
 #include "kernels/topk/bins.cuh"
 
 namespace dsa::topk {
@@ -54,19 +56,23 @@ DSA_DEVICE Marks mark_items(const Items& items, int bin) {
 
 template <class Items>
 DSA_DEVICE KeyRange keys_in_bin(const Items& items, uint32_t bin) {
-  KeyRange range;
+  float lowest = score_of(UINT32_MAX), highest = -INFINITY;  // NaN is the highest of all.
+  const auto include = [&](float score) {
+    lowest = min_unless_nan(lowest, score);
+    highest = max_or_nan(highest, score);
+  };
   for_each_vector(items, [&](int first, const Bytes16& vector) {
     const VectorBins<Items> bins = VectorBins<Items>::at(first);
 #pragma unroll
     for (int i = 0; i < Items::kPerVector; ++i) {
-      const uint32_t key = order_key(Items::element(vector, i));
-      if ((bins.words[i / 4] >> i % 4 * 8 & kLastBin) == bin) range.include(key);
+      const uint32_t differences = bins.words[i / 4] ^ bin * 0x01010101u;
+      if ((differences & kLastBin << i % 4 * 8) == 0) include(Items::element(vector, i));
     }
   });
   visit_loose_item(items, [&](int item, float score) {
-    if (item_bins()[item] == bin) range.include(order_key(score));
+    if (item_bins()[item] == bin) include(score);
   });
-  return block_range(warp_range(range));
+  return block_range(warp_range({order_key(lowest), order_key(highest)}));
 }
 
 // Leaves a bin of at most kMaxFinalists items, or else a plateau.
@@ -75,8 +81,7 @@ DSA_DEVICE Crossing narrow(const Items& items, Blocks& team, int k, Crossing cro
   for (int round = 0; crossing.within > kMaxFinalists; ++round) [[unlikely]] {
     const KeyRange range = team_range(team, keys_in_bin(items, crossing.bin));
     if (range.lowest == range.highest) break;
-    // Linear bins are cheaper and nearly always enough. Only key bins are sure to make progress.
-    if (round == 0 && is_moderate(range.lowest) && is_moderate(range.highest)) {
+    if (round < kLinearRounds && is_moderate(range.lowest) && is_moderate(range.highest)) {
       tally(items, LinearBins(score_of(range.highest), score_of(range.lowest)));
     } else {
       tally(items, KeyBins(range));

@@ -23,6 +23,9 @@ inline constexpr int kBins = 256;
 inline constexpr int kMaxItems = 64 * kThreads;
 // A crossing bin up to this size is ranked pair by pair; a larger one is cheaper to bin again.
 inline constexpr int kMaxFinalists = 256;
+// Binning again by score is cheaper than by key and nearly always enough, but only keys are sure to
+// make progress. They take over after this many rounds.
+inline constexpr int kLinearRounds = 2;
 // From this many winners a lane, testing every bit beats searching for the set ones.
 inline constexpr int kDenseWinnersPerLane = 5;
 
