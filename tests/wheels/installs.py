@@ -14,7 +14,7 @@ CPU_TESTS = [
     "not gpu and not host_run",
     *(
         str(file)
-        for pattern in ("topk_arguments", "topk_mappings", "metadata_copy*", "rotary*", "upstream")
+        for pattern in ("topk_arguments", "topk_mappings", "metadata_copy*", "rotary*")
         for file in sorted((ROOT / "tests").glob(f"test_{pattern}.py"))
     ),
 ]

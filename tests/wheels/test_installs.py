@@ -51,7 +51,7 @@ def test_the_oldest_torch_is_the_floor():
 def test_one_wheel_passes_the_cpu_tests_under_each_torch(tmp_path, age):
     installed = install(release_wheel("sm90"), tmp_path, python=python_of(age))
     assert_works(installed, "cuda", ["sm90"])
-    output(installed.run("-m", "pytest", *CPU_TESTS))
+    output(installed.run("-m", "pytest", *CPU_TESTS, ROOT / "tests/test_upstream.py"))
 
 
 def test_the_sdist_compiles_for_sm80_and_sm100_under_the_oldest_torch(tmp_path):

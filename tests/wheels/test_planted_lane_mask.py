@@ -9,7 +9,7 @@ TEST = "tests/test_topk_selection.py"
 
 
 def test_a_32_bit_lane_mask_fails_the_64_lane_host_run_alone(tmp_path):
-    for folder in ("build_scripts", "csrc", "tests"):
+    for folder in ("benchmarks", "build_scripts", "csrc", "tests"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for file in ("CMakeLists.txt", "pyproject.toml"):
         shutil.copy(ROOT / file, tmp_path)
