@@ -54,10 +54,10 @@ test-sglang: $(VENV)/extra-test
 	$(RUN) bash tests/sglang/run.sh $(ARGS)
 
 sanitize: $(VENV)/extra-test
-	$(RUN) python tests/sanitize.py $(ARGS)
+	$(RUN) PYTHONPATH=. python tests/sanitize.py $(ARGS)
 
 soak: $(VENV)/extra-test
-	$(RUN) python tests/soak.py $(ARGS)
+	$(RUN) PYTHONPATH=. python tests/soak.py $(ARGS)
 
 # Tests and times the wheel that $(PYTHON) has installed, on this machine's GPU. Compiles nothing.
 validate:

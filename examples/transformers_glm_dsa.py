@@ -7,7 +7,6 @@ The model is small and its weights are random, so nothing is downloaded.
 """
 
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -33,11 +32,11 @@ class SelectWithDsaKernels(TorchFunctionMode):
             return func(*args, **(kwargs or {}))
         scores, k = args  # [batch, queries, keys], with masked keys at the lowest value.
         indices = dsa_kernels.topk(scores.flatten(0, -2), k).view(*scores.shape[:-1], k)
-        return SimpleNamespace(indices=indices)  # The indexer never reads the values.
+        return torch.return_types.topk((scores.gather(-1, indices.long()), indices))
 
 
 def use_dsa_kernels(model: torch.nn.Module) -> None:
-    """Changes only the indexers. The expert router, which reads the values, keeps torch's."""
+    """Changes only the indexers. The expert router keeps torch's top-k."""
 
     def selecting_with_ours(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def wrapper(*args: Any, **kwargs: Any) -> Tensor:

@@ -52,6 +52,17 @@ struct alignas(8) Mailbox {
 
 namespace dsa {
 
+DSA_DEVICE int thread_index() {
+  int index = threadIdx.x;
+#if defined(DSA_PLATFORM_ROCM)
+  // Opaque, so that comparisons with it are redone where they are used. Each one that is kept
+  // takes two scalar registers, and enough of them spill.
+  asm volatile("" : "+v"(index));
+  __builtin_assume(index >= 0 && index < 1024);
+#endif
+  return index;
+}
+
 DSA_DEVICE int lane_index() { return threadIdx.x % kWarpSize; }
 DSA_DEVICE int warp_index() { return threadIdx.x / kWarpSize; }
 DSA_DEVICE LaneMask lanes_below() { return (LaneMask{1} << lane_index()) - 1; }

@@ -44,8 +44,6 @@ DSA_DEVICE uint8_t* item_bins() { return shared_memory() + sizeof(Shared); }
 // The winning items in order. They take the place of the bins, which are spent by then.
 DSA_DEVICE uint16_t* listed_winners() { return reinterpret_cast<uint16_t*>(item_bins()); }
 
-DSA_DEVICE int thread_index() { return threadIdx.x; }
-
 // The low `count` bits, for any count.
 template <class Mask = uint32_t>
 DSA_DEVICE Mask low_bits(int count) {

@@ -126,9 +126,13 @@ DSA_DEVICE Guess guess_floor(const SampledRuns<Score>& sample, int length, int k
   float samples[kSamplesPerThread];
 #pragma unroll
   for (int i = 0; i < kSamplesPerThread; ++i) {
-    const uint32_t low = lane_index() & 1 ? runs[i].words[1] : runs[i].words[0];
-    const uint32_t high = lane_index() & 1 ? runs[i].words[3] : runs[i].words[2];
-    samples[i] = Slice<Score>::element({lane_index() & 2 ? high : low}, 0);
+    // By value: a choice between the words themselves would be compiled as an index into memory.
+    const auto pick = [](int bit, uint32_t off, uint32_t on) {
+      return lane_index() & bit ? on : off;
+    };
+    const uint32_t* words = runs[i].words;
+    const uint32_t word = pick(2, pick(1, words[0], words[1]), pick(1, words[2], words[3]));
+    samples[i] = Slice<Score>::element({word}, 0);
   }
   GroupRanks ranks(samples, /*from_bottom=*/false);
   ranks.estimate(kth_fraction);
