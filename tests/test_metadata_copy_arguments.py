@@ -123,6 +123,15 @@ def test_missing_fields(arena):
     refuses(arena, message, dsa_kernels.copy_metadata, source, [destination, bare])
 
 
+def test_one_destination_outside_a_list():
+    arena = Arena("cpu")
+    source, destination = arena.source(2, 64), arena.metadata(2, 64)
+    with pytest.raises(TypeError, match="destinations must be a list"):
+        dsa_kernels.copy_metadata(source, destination)
+    with pytest.raises(TypeError, match="destinations must be a list"):
+        dsa_kernels.bind_metadata_copy(destination)
+
+
 def test_layouts(arena):
     source, destination = arena.source(2, 64), arena.metadata(2, 64)
     for message, field, tensor in [

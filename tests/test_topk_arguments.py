@@ -146,3 +146,23 @@ def test_wrappers_refuse_k_out_of_range(k):
 def test_out_must_have_k_columns():
     with pytest.raises(ValueError, match="out must have k = 3 columns"):
         dsa_kernels.topk(torch.randn(1, 8), 3, out=torch.empty(1, 4, dtype=torch.int32))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"scores": [[0.0] * 8]}, "scores must be a tensor, but is list"),
+        ({"k": 4.0}, "k must be an integer, but is float"),
+        ({"k": None}, "k must be an integer, but is NoneType"),
+        ({"lengths": [5]}, "lengths must be a tensor or None, but is list"),
+        ({"starts": 2}, "starts must be a tensor or None, but is int"),
+        ({"out": [0] * 4}, "out must be a tensor or None, but is list"),
+    ],
+)
+def test_a_value_of_the_wrong_type_is_named(changes, message):
+    with pytest.raises(TypeError, match=f"dsa_kernels: {message}"):
+        dsa_kernels.topk(**{"scores": torch.randn(1, 8), "k": 4, **changes})
+
+
+def test_k_may_be_anything_that_stands_for_an_integer():
+    assert dsa_kernels.topk(torch.randn(1, 8), torch.tensor(4)).shape == (1, 4)

@@ -24,6 +24,8 @@ class Metadata(NamedTuple):
 
 def _by_field(destinations: Sequence[Metadata]) -> list[tuple[Tensor, ...]]:
     """The op takes one list for each field, with the destinations that have it."""
+    if isinstance(destinations, Metadata):
+        raise TypeError("dsa_kernels: destinations must be a list of Metadata, but is a single one")
     fields = zip(*destinations, strict=True) if destinations else [()] * len(Metadata._fields)
     return [tuple([tensor for tensor in field if tensor is not None]) for field in fields]
 

@@ -8,9 +8,19 @@ from dsa_kernels import _check, _native, _topk_check
 MAX_K = 2048
 
 
-def _new_indices(scores: Tensor, k: int, name: str) -> Tensor:
+def _wrong_type(name: str, expected: str, value: object) -> TypeError:
+    return TypeError(f"dsa_kernels: {name} must be {expected}, but is {type(value).__name__}")
+
+
+def _new_indices(
+    scores: Tensor, k: int, scores_name: str = "score", k_name: str = "topk"
+) -> Tensor:
+    if not isinstance(scores, Tensor):
+        raise _wrong_type(scores_name, "a tensor", scores)
+    if not isinstance(k, int) and not hasattr(k, "__index__"):
+        raise _wrong_type(k_name, "an integer", k)
     if not 1 <= k <= MAX_K:
-        raise ValueError(f"dsa_kernels: {name} must be from 1 to {MAX_K}, but is {k}")
+        raise ValueError(f"dsa_kernels: {k_name} must be from 1 to {MAX_K}, but is {k}")
     return scores.new_empty((*scores.shape[:1], k), dtype=torch.int32)
 
 
@@ -36,8 +46,11 @@ def topk(
     positions count from its start. NaN ranks above +inf and ties go to the lower position. A row
     shorter than k is padded with -1. `lengths` and `starts` are int32 or int64.
     """
+    for name, value in (("lengths", lengths), ("starts", starts), ("out", out)):
+        if value is not None and not isinstance(value, Tensor):
+            raise _wrong_type(name, "a tensor or None", value)
     if out is None:
-        out = _new_indices(scores, k, "k")
+        out = _new_indices(scores, k, "scores", "k")
     elif out.shape[-1:] != (k,):
         raise ValueError(f"dsa_kernels: out must have k = {k} columns, but has {list(out.shape)}")
     if _check.ENABLED:
@@ -57,7 +70,7 @@ def fast_topk_v2(
     score: Tensor, lengths: Tensor, topk: int, row_starts: Tensor | None = None
 ) -> Tensor:
     """Returns each winner's position."""
-    indices = _new_indices(score, topk, "topk")
+    indices = _new_indices(score, topk)
     if _check.ENABLED:
         _topk_check.windows(score, indices, ("lengths", lengths), ("row_starts", row_starts))
     _native.ops.fast_topk(score, indices, lengths, row_starts)
@@ -73,7 +86,7 @@ def fast_topk_transform_fused(
     row_starts: Tensor | None = None,
 ) -> Tensor:
     """Returns `page_table_size_1[b, position]`, where `cu_seqlens_q` gives row r's request b."""
-    indices = _new_indices(score, topk, "topk")
+    indices = _new_indices(score, topk)
     if _check.ENABLED:
         _topk_check.windows(score, indices, ("lengths", lengths), ("row_starts", row_starts))
         _topk_check.pages(score, ("lengths", lengths), page_table_size_1, 1)
@@ -92,7 +105,7 @@ def fast_topk_transform_ragged_fused(
     row_starts: Tensor | None = None,
 ) -> Tensor:
     """Returns `position + topk_indices_offset[r]`."""
-    indices = _new_indices(score, topk, "topk")
+    indices = _new_indices(score, topk)
     if _check.ENABLED:
         _topk_check.windows(score, indices, ("lengths", lengths), ("row_starts", row_starts))
     _native.ops.fast_topk_transform_ragged_fused(
