@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.results import CONTENDERS, SETS
+from benchmarks.results import CONTENDERS, SETS, Run
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -54,4 +54,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         parser.error(f"--baseline: no such file: {options.baseline}")
     if options.baseline and options.baseline.resolve() == options.json.resolve():
         parser.error("--json would overwrite --baseline")
+    if options.baseline:
+        try:
+            Run.load(options.baseline)
+        except (ValueError, LookupError, TypeError):
+            parser.error(f"--baseline: not the JSON file of a run: {options.baseline}")
     return options

@@ -204,6 +204,14 @@ def test_a_baseline_lends_its_peers_but_not_our_old_times():
     assert (run.cases(), run.speedup("won")) == (["won"], 4.0)
 
 
+@pytest.mark.parametrize("content", ["# Benchmarks", "{}", "[]"])
+def test_a_baseline_that_is_no_run_is_refused(tmp_path, capsys, content):
+    (tmp_path / "other").write_text(content)
+    with pytest.raises(SystemExit):
+        options.parse(["--baseline", str(tmp_path / "other")])
+    assert "not the JSON file of a run" in capsys.readouterr().err
+
+
 def test_the_report_fills_the_marked_places(tmp_path):
     pytest.importorskip("matplotlib")
     from benchmarks import report
