@@ -82,17 +82,24 @@ def _against_rivals(run: Run, target: Target, ratios: dict[str, float]) -> Stand
     return Standing(subject, measured, goal, "met" if met else "MISSED")
 
 
+def _slowdown(subject: str, ratio: float, limit: float) -> Standing:
+    verdict = "met" if ratio <= limit else "MISSED"
+    return Standing(subject, f"{ratio:.2f}x", f"at most {limit}x", verdict)
+
+
 def _against_normal_scores(run: Run) -> Iterator[Standing]:
     for case in run.cases("sweep"):
         time = run.best(case, ["ours"])
         normal = run.best(f"decode {case.split()[-1]}", ["ours"])
         if case.startswith(ADVERSARIAL_PREFIX) and time and normal:
-            yield Standing(
-                f"{case}, time over normal scores",
-                f"{time / normal:.2f}x",
-                f"at most {ADVERSARIAL_SLOWDOWN}x",
-                "met" if time / normal <= ADVERSARIAL_SLOWDOWN else "MISSED",
-            )
+            yield _slowdown(f"{case}, time over normal scores", time / normal, ADVERSARIAL_SLOWDOWN)
+
+
+def _against_a_tenth_of_the_length(run: Run) -> Iterator[Standing]:
+    for rows in (1, 64):
+        time, tenth = (run.best(f"decode {rows}x{n}", ["ours"]) for n in ("1280K", "128K"))
+        if time and tenth:
+            yield _slowdown(f"decode {rows}x1280K, time over {rows}x128K", time / tenth, 10.0)
 
 
 def standings(run: Run) -> list[Standing]:
@@ -100,7 +107,9 @@ def standings(run: Run) -> list[Standing]:
     on_gpu = run.environment["device"] == "cuda"
     measured = [(t, speedups(run, t)) for t in (GPU_TARGETS if on_gpu else CPU_TARGETS)]
     found = [_against_rivals(run, target, ratios) for target, ratios in measured if ratios]
-    return [*found, *(_against_normal_scores(run) if on_gpu else [])]
+    if on_gpu:
+        found += [*_against_normal_scores(run), *_against_a_tenth_of_the_length(run)]
+    return found
 
 
 def summary(run: Run) -> list[str]:

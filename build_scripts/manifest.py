@@ -43,6 +43,13 @@ class Target:
     block_shared_bytes: int  # The most that the hardware gives one block.
     topk_shared_bytes: int  # What a top-k block may ask for. It changes speed, never results.
 
+    @property
+    def device_pass(self) -> str:
+        """The preprocessor condition that holds while this target's device code is compiled."""
+        if self.platform == "rocm":
+            return f"defined(__{self.name}__)"
+        return f"__CUDA_ARCH__ == {self.name.removeprefix('sm')}0"
+
 
 TARGETS = (
     Target("sm80", "cuda", "A100", 32, False, 163 * KIB, 160 * KIB),
@@ -78,6 +85,13 @@ def targets_header(built: list[str]) -> str:
         lines.append(f"#define {budget} {target.topk_shared_bytes}")
         clusters = str(target.has_clusters).lower()
         rows.append(f'{{"{target.name}", {target.warp_size}, {clusters}, {budget}}}')
+    # Device code sees the budget of the target being compiled, and host code the least of all.
+    least = min(target.topk_shared_bytes for target in TARGETS)
+    lines.append("#if 0")
+    for target in TARGETS:
+        lines.append(f"#elif {target.device_pass}")
+        lines.append(f"#define SGL_TOPK_DYNAMIC_SMEM_BYTES {target.topk_shared_bytes}")
+    lines += ["#else", f"#define SGL_TOPK_DYNAMIC_SMEM_BYTES {least}", "#endif"]
     lines.append(f"#define DSA_TARGET_ROWS {', '.join(rows)}")
     lines.append(f'#define DSA_BUILT_TARGETS "{" ".join(built)}"')
     return "\n".join(lines) + "\n"

@@ -216,6 +216,15 @@ def test_only_plain_unwatched_calls_go_direct():
     assert watcher.seen == [name]
 
 
+def test_none_for_a_required_tensor(arena):
+    source, destination = arena.source(2, 64), arena.metadata(2, 64)
+    for field, name in [("cache_seqlens", "cache_seqlens"), ("page_table", "page_indices")]:
+        lacking = source._replace(**{field: None})
+        refuses(arena, f"{name}_src must be a tensor", copy_single, lacking, destination)
+    lacking = destination._replace(cu_seqlens_k=None)
+    refuses(arena, "cu_seqlens_k_dst must be given", copy_single, source, lacking)
+
+
 @pytest.mark.parametrize(("index", "value"), [(0, None), (2, [1, 2]), (19, 2.5), (19, 2**70)])
 def test_what_is_no_tensor_or_integer_gets_torchs_error(index, value):
     arena = Arena("cpu")

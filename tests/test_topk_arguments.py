@@ -113,6 +113,13 @@ def test_tensors_must_share_a_device(op, device, other):
             assert_refused(op, arguments, f"{name} must be on the device of score")
 
 
+@pytest.mark.parametrize("name", ["score", "lengths", "src_page_table", "cu_seqlens_q"])
+def test_none_for_a_required_tensor(backend, name):
+    op = "fast_topk_transform_fused"
+    arguments = {**good_arguments(op, backend.device), name: None}
+    assert_refused(op, arguments, f"{name} must be a tensor, but is None")
+
+
 def test_arguments_that_disagree(backend):
     good = good_arguments("paged_topk", backend.device)
     for changes, message in [

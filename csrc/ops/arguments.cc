@@ -11,6 +11,9 @@ BoxedArguments::~BoxedArguments() {
 
 View BoxedArguments::adopt(AtenTensorHandle tensor, Access access) {
   owned_.push_back(tensor);
+  bool is_defined;  // torch passes a None for a required tensor as an undefined one.
+  TORCH_ERROR_CODE_CHECK(aoti_torch_is_defined(tensor, &is_defined));
+  if (!is_defined) return {};
   static const int32_t int32_code = aoti_torch_dtype_int32();
   int32_t dtype, device;
   int64_t dimensions, *sizes, *strides;

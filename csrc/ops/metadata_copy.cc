@@ -241,7 +241,12 @@ void read_group(const CopyCall& call, int first, metadata_copy::Params& params) 
 
 void require_sources(const CopyCall& call) {
   for (const Field field : kUpstreamOrder) {
-    if (const Place source{call, field}; source->is_present) require_kind(source);
+    const Place source{call, field};
+    if (source->is_present) {
+      require_kind(source);
+    } else if (field < kSeqlensExpanded) {
+      refuse(source, " must be a tensor, but is None");
+    }
   }
 }
 

@@ -61,7 +61,10 @@ inline std::string dtype_name(ScalarType type) {
 class Argument {
  public:
   Argument() = default;
-  Argument(const char* name, const Tensor& tensor) : name_(name), tensor_(&tensor) {}
+  // torch passes a None for a required tensor as an undefined one.
+  Argument(const char* name, const Tensor& tensor) : name_(name), tensor_(&tensor) {
+    if (!tensor.defined()) refuse(name, " must be a tensor, but is None");
+  }
   Argument(const char* name, const OptionalTensor& tensor)
       : name_(name), tensor_(tensor ? &*tensor : nullptr) {}
 

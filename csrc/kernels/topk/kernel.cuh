@@ -5,8 +5,14 @@
 #include "kernels/topk/jobs.cuh"
 #include "kernels/topk/resident.cuh"
 #include "kernels/topk/stream.cuh"
+#include "targets.h"
 
 namespace dsa::topk {
+
+// A launch sizes the survivor list to its device's budget. The least that will do has a bin for
+// each resident item, and room beyond k survivors for a full list to be cut back.
+static_assert(SGL_TOPK_DYNAMIC_SMEM_BYTES >=
+              sizeof(Shared) + max(kMaxItems, 2 * kMaxK * kBytesPerSurvivor));
 
 template <class Job>
 struct Launch {
