@@ -216,16 +216,21 @@ def test_only_plain_unwatched_calls_go_direct():
     assert watcher.seen == [name]
 
 
-def test_none_for_a_required_tensor(arena):
-    source, destination = arena.source(2, 64), arena.metadata(2, 64)
-    for field, name in [("cache_seqlens", "cache_seqlens"), ("page_table", "page_indices")]:
-        lacking = source._replace(**{field: None})
-        refuses(arena, f"{name}_src must be a tensor", copy_single, lacking, destination)
-    lacking = destination._replace(cu_seqlens_k=None)
-    refuses(arena, "cu_seqlens_k_dst must be given", copy_single, source, lacking)
+@pytest.mark.parametrize(
+    ("index", "message"),
+    [
+        (0, "cache_seqlens_src must be a tensor, but is None"),
+        (2, "page_indices_src must be a tensor, but is None"),
+        (10, "cu_seqlens_k_dst must be given"),
+    ],
+)
+def test_none_for_a_required_tensor(arena, index, message):
+    arguments = list(single_arguments(arena.source(2, 64), arena.metadata(2, 64)))
+    arguments[index] = None
+    refuses(arena, message, dsa_kernels.fused_metadata_copy_cuda, *arguments)
 
 
-@pytest.mark.parametrize(("index", "value"), [(0, None), (2, [1, 2]), (19, 2.5), (19, 2**70)])
+@pytest.mark.parametrize(("index", "value"), [(2, [1, 2]), (19, 2.5), (19, 2**70)])
 def test_what_is_no_tensor_or_integer_gets_torchs_error(index, value):
     arena = Arena("cpu")
     arguments = list(single_arguments(arena.source(2, 64), arena.metadata(2, 64)))
