@@ -67,6 +67,12 @@ def decode(set_name: str, label: str, rows: int, length: int, **options: Any) ->
     return TopkCase(set_name, f"{label} {rows}x{short(length)}", (length,) * rows, **options)
 
 
+def straggler(set_name: str, rows: int, length: int) -> TopkCase:
+    """Short rows, and one long one at the end."""
+    name = f"decode {rows - 1}x8K+{short(length)}"
+    return TopkCase(set_name, name, (8 * K,) * (rows - 1) + (length,))
+
+
 def prefill(set_name: str, label: str, rows: int, length: int, **options: Any) -> TopkCase:
     """Causal rows, the last of which has `length` scores."""
     lengths = tuple(range(length - rows + 1, length + 1))
@@ -83,7 +89,7 @@ _SERVING = [
     decode("serving", "decode", 1, M),
     decode("serving", "decode", 16, M),
     TopkCase("serving", "decode 64 mixed", tuple(round(2048 * 64 ** (i / 63)) for i in range(64))),
-    TopkCase("serving", "decode 63x8K+128K", (8 * K,) * 63 + (128 * K,)),
+    straggler("serving", 64, 128 * K),
     *(prefill("serving", "prefill", 4096, length * K) for length in (8, 32, 128)),
 ]
 
@@ -101,6 +107,8 @@ _SWEEP = [
     *(decode("sweep", "decode", 64, n) for n in (3000, 16 * K + 1, 50_000, 90_000, 200 * K)),
     *(decode("sweep", "decode", 192, n) for n in (16 * K + 1, 50_000)),
     decode("sweep", "decode", 4, 512 * K),
+    *(straggler("sweep", rows, 128 * K) for rows in (128, 256, 384)),
+    *(straggler("sweep", rows, M) for rows in (64, 256)),
     # Ten times the usual length.
     *(decode("sweep", "decode", rows, 1280 * K) for rows in (1, 64)),
     prefill("sweep", "prefill", 1024, 16 * K),
