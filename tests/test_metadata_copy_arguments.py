@@ -196,6 +196,20 @@ def test_mixed_devices(route):
     refuses(arena, message, copy_single, arena.source(2, 64), destination)
 
 
+def test_tensors_without_memory_take_the_op():
+    arena = Arena("cpu")
+    source, destination = arena.source(2, 64), arena.metadata(2, 64)
+    zeros = torch._efficientzerotensor((2, 64), dtype=torch.int32)
+    copy_single(source._replace(page_table=zeros), destination)
+    assert not destination.page_table.any()
+
+    def copy_from(table):
+        copy_single(source._replace(page_table=table[1:]), destination)
+
+    with pytest.raises(RuntimeError):  # torch cannot functionalise a write to an outside tensor.
+        torch.func.functionalize(copy_from)(arena.source(3, 64).page_table)
+
+
 def test_only_plain_unwatched_calls_go_direct():
     class Subclass(torch.Tensor):
         pass

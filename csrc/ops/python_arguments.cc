@@ -60,7 +60,8 @@ View view_of(Object tensor) {
   const bool is_gpu = device == kCuda || device == kRocm;
   const bool is_int32 =
       described.type_code == dlpack::TypeCode::kSignedInteger && described.type_bits == 32;
-  if (!is_int32 || (!is_gpu && device != kCpu)) throw NeedsDispatcher();
+  // A plain tensor can lack memory too: it may be empty, or stand for zeros.
+  if (!is_int32 || (!is_gpu && device != kCpu) || !described.data) throw NeedsDispatcher();
   return {.is_present = true,
           .dtype = ScalarType::Int,
           .device = is_gpu ? described.device_index : kCpuDevice,
@@ -122,6 +123,7 @@ void connect_python(PythonObject* tensor_type, PythonObject* exchange_capsule, P
   // A table of another major version has another layout.
   const bool is_known = exchange && exchange->major_version == dlpack::kMajorVersion;
   python = Python{tensor_type, none, is_known ? exchange->describe : nullptr};
+  if (!exchange) python->PyErr_Clear();
 }
 
 bool call_from_python(void (*op)(Arguments&), PythonObject* arguments) {

@@ -3,6 +3,7 @@
 import ctypes
 
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active
 from torch.compiler import is_compiling
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
@@ -24,7 +25,12 @@ _indices = {name: index for index, name in enumerate(_native.library.op_names)}
 
 def try_call(name: str, arguments: tuple[object, ...]) -> bool:
     """Runs the op, or does nothing and returns False if the call has to reach the dispatcher."""
-    is_watched = is_compiling() or is_in_torch_dispatch_mode() or _native.ops is not _ops
+    is_watched = (
+        is_compiling()
+        or is_in_torch_dispatch_mode()
+        or _are_functorch_transforms_active()
+        or _native.ops is not _ops
+    )
     return not is_watched and _call(_indices[name], arguments) != 0
 
 

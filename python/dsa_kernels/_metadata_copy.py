@@ -55,9 +55,9 @@ def bind_metadata_copy(destinations: Sequence[Metadata]) -> BoundMetadataCopy:
     """Returns `copy_metadata` with its destinations fixed and kept alive.
 
     Their addresses and layouts are read now. As with a captured graph, their memory must not be
-    moved afterwards, which `resize_` may do.
+    moved afterwards, which `resize_` and `share_memory_` do.
     """
-    # Aliases of our own keep their shapes and their storage whatever is done to the caller's.
+    # Aliases of our own keep their shapes, and the storage alive, if the caller's are reassigned.
     tensors = [tuple(map(Tensor.detach, field)) for field in _by_field(destinations)]
     described = [_direct.describe(field) for field in tensors]
 
