@@ -72,6 +72,9 @@ if(DSA_PLATFORM STREQUAL "cuda")
   list(TRANSFORM DSA_TARGETS REPLACE "sm([0-9]+)" "\\1-real" OUTPUT_VARIABLE CMAKE_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
   enable_language(CUDA)
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
+    message(FATAL_ERROR "dsa-kernels needs nvcc 12.8 or later, for PTX 8.6. Point CUDA_HOME at one.")
+  endif()
   target_sources(common_ops PRIVATE ${DSA_KERNEL_SOURCES} ${DSA_GPU_RUNTIME_SOURCES})
   # With the runtime linked statically the wheel needs no libcudart and loads under any torch.
   set_target_properties(common_ops PROPERTIES
