@@ -84,7 +84,7 @@ def targets_header(built: list[str]) -> str:
         budget = f"SGL_TOPK_DYNAMIC_SMEM_BYTES_{target.name.upper()}"
         lines.append(f"#define {budget} {target.topk_shared_bytes}")
         clusters = str(target.has_clusters).lower()
-        rows.append(f'{{"{target.name}", {target.warp_size}, {clusters}, {budget}}}')
+        rows.append(f'{{"{target.name}", {clusters}, {budget}}}')
     # Device code sees the budget of the target being compiled, and host code the least of all.
     least = min(target.topk_shared_bytes for target in TARGETS)
     lines.append("#if 0")

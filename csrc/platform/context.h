@@ -21,7 +21,6 @@ inline constexpr Platform kPlatform = Platform::kCpu;
 
 struct DeviceInfo {
   int index;
-  int warp_size;
   int multiprocessors;
   int topk_shared_bytes;
   int max_cluster_blocks;     // 1 without clusters. The driver may still refuse a size.

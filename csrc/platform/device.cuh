@@ -65,7 +65,6 @@ DSA_DEVICE int thread_index() {
 
 DSA_DEVICE int lane_index() { return threadIdx.x % kWarpSize; }
 DSA_DEVICE int warp_index() { return threadIdx.x / kWarpSize; }
-DSA_DEVICE LaneMask lanes_below() { return (LaneMask{1} << lane_index()) - 1; }
 
 DSA_DEVICE int count_ones(uint32_t bits) { return __popc(bits); }
 DSA_DEVICE int count_ones(uint64_t bits) { return __popcll(bits); }

@@ -50,7 +50,6 @@ DeviceInfo describe_device(int index) {
   check(cudaGetDeviceProperties(&properties, index), "reading the GPU's properties");
   const Target& target = built_target(properties);
   return {.index = index,
-          .warp_size = target.warp_size,
           .multiprocessors = properties.multiProcessorCount,
           .topk_shared_bytes = target.topk_shared_bytes,
           .max_cluster_blocks = target.has_clusters ? kLargestCluster : 1,

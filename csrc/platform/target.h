@@ -10,7 +10,6 @@ namespace dsa {
 
 struct Target {
   const char* name;
-  int warp_size;
   bool has_clusters;
   int topk_shared_bytes;
 };

@@ -61,8 +61,9 @@ inline constexpr int kMostDealtRows = 512;
 // only where a row can be this long.
 inline constexpr int kStragglerLength = 256 * 1024;
 
-// A row is split over two launches from where that saves more than the second launch costs: against
-// one block, and, for a batch of one, against one cluster.
+// A row is split over two launches from where that saves as much as the second launch costs:
+// against one block, and against one cluster. A batch shares the clusters, so the second is for
+// each row.
 inline constexpr int kSplitLength = 96 * 1024;
 inline constexpr int kClusterSplitLength = 896 * 1024;
 // Without clusters, the parts' winners then fill one block's selection.

@@ -155,11 +155,8 @@ void populate(Cluster& c, dim3 first_block, dim3 grid, dim3 size, int shared_byt
       Warp& warp = block.warps[t / kLanes];
       ++warp.barrier.members;
       const dim3 thread(t % size.x, t / size.x % size.y, t / size.x / size.y);
-      c.fibres.push_back({{thread, index, size, grid, shared},
-                          fresh_stack(c.fibres.size()),
-                          &block,
-                          &warp,
-                          t % kLanes});
+      c.fibres.push_back(
+          {{thread, index, grid, shared}, fresh_stack(c.fibres.size()), &block, &warp, t % kLanes});
     }
     ++index.x;
   }

@@ -17,7 +17,7 @@ namespace dsa::host_run {
 inline constexpr int kLanes = DSA_HOST_RUN_LANES;
 
 struct Coordinates {
-  dim3 thread, block, block_size, grid_size;
+  dim3 thread, block, grid_size;
   unsigned char* shared;
 };
 

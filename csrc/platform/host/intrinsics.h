@@ -12,10 +12,8 @@
 #define DSA_DEVICE inline
 #define DSA_DEVICE_RARE inline
 #define DSA_KERNEL(threads, blocks_per_multiprocessor)
-#define __grid_constant__
 #define threadIdx (::dsa::host_run::here->thread)
 #define blockIdx (::dsa::host_run::here->block)
-#define blockDim (::dsa::host_run::here->block_size)
 #define gridDim (::dsa::host_run::here->grid_size)
 
 inline int __syncthreads_or(int vote) { return dsa::host_run::block_barrier(vote); }
@@ -34,8 +32,6 @@ inline int __clz(int bits) { return std::countl_zero(static_cast<uint32_t>(bits)
   }
 DSA_HOST_ATOMIC(atomicAdd, old + value)
 DSA_HOST_ATOMIC(atomicOr, old | value)
-DSA_HOST_ATOMIC(atomicMin, std::min(old, value))
-DSA_HOST_ATOMIC(atomicMax, std::max(old, value))
 #undef DSA_HOST_ATOMIC
 
 namespace dsa {

@@ -11,7 +11,6 @@ namespace dsa {
 // every strategy.
 const DeviceInfo& query_device(int) {
   static const DeviceInfo device{.index = 0,
-                                 .warp_size = kWarpSize,
                                  .multiprocessors = 44,
                                  .topk_shared_bytes = kHasClusters
                                                           ? SGL_TOPK_DYNAMIC_SMEM_BYTES_SM90
