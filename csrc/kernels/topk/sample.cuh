@@ -92,15 +92,16 @@ struct SampledRuns {
 
   Bytes16 runs[kSamplesPerThread];
 
-  // A thrifty sample takes each thread's runs from one 32-byte sector, for half the traffic.
+  // In a thrifty sample, two lanes take all their runs from the same 64 bytes.
   DSA_DEVICE SampledRuns(const Slice<Score>& slice, uint32_t salt, bool is_thrifty) {
     static_assert(kSamplesPerThread == 2);
     const Slice<Score> whole = slice.vectors();
     const uint32_t count = whole.length() / kRun;
     uint32_t places[kSamplesPerThread];
     if (is_thrifty) {
-      places[0] = sample_place(own_stratum(0, 1) / 2, kSamples / 2, count, salt);
-      places[1] = min(places[0] ^ 1, count - 1);
+      const uint32_t place = sample_place(own_stratum(0, 2) / 2, kSamples / 4, count, salt);
+      places[0] = min(place ^ lane_index() % 2, count - 1);
+      places[1] = min(places[0] ^ 2, count - 1);
     } else {
 #pragma unroll
       for (int i = 0; i < kSamplesPerThread; ++i)

@@ -35,7 +35,7 @@ inline constexpr int kSamplesPerThread = 2;
 // run counts as this many independent draws, not as its 4 or 8.
 inline constexpr int kDrawsPerRun = 2;
 // With this many rows, blocks run in waves and a row that is read again delays no other. The total
-// traffic is what counts then, so the sample is drawn from half as many places.
+// traffic is what counts then, so the sample is drawn from a quarter as many places.
 inline constexpr int kThriftySampleRows = 1024;
 // The floor lies this many deviations below the k-th score, plus a few draws for the skew of small
 // counts. About 3 rows in 100,000 then come up short and are read again.
