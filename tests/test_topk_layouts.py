@@ -11,8 +11,8 @@ from topk_checks import K, Output, int32
 from topk_scores import make_row
 
 # Both sides of each switch of an H100, of the host run's 44 multiprocessors, and of both.
-H100_ROWS = [7, 8, 30, 31, 120, 121, 132, 133, 263, 264, 265]
-HOST_RUN_ROWS = [2, 3, 10, 11, 40, 41, 44, 45, 87, 88, 89]
+H100_ROWS = [7, 8, 30, 31, 120, 121, 132, 133, 224, 225, 263, 264, 265]
+HOST_RUN_ROWS = [2, 3, 10, 11, 40, 41, 44, 45, 64, 65, 87, 88, 89]
 SHARED_ROWS = [257, 512, 513, 1024]
 
 

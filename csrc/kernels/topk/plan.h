@@ -33,13 +33,17 @@ Layout plan_clusters(int rows, int width, ClustersThatFit clusters_that_fit) {
   if (rows <= largest) return cluster_for_each_row(kLargestTeam);
   if (rows <= portable) return cluster_for_each_row(kPortableTeam);
   if (2 * rows <= portable * kPortableTeam) return dealt(portable, kPortableTeam);
-  if (portable > 0 && width > kStragglerLength) {
-    return dealt(max(portable, ceil_div(rows, kPortableTeam) + 2), kPortableTeam);
-  }
+
+  // From here on most rows get one block or two, and the question is how many a long one can get.
   const int pairs = clusters_that_fit(2);
+  const int wanted = ceil_div(rows + kSpareBlocks, kPortableTeam);
+  const bool large_clusters_cost_nothing = rows > pairs && wanted <= portable;
+  if (large_clusters_cost_nothing || (portable > 0 && width > kStragglerLength)) {
+    return dealt(max(portable, wanted), kPortableTeam);
+  }
+  if (pairs == 0) return {rows, 1, kPairedSharedBytes};
   if (rows <= pairs) return cluster_for_each_row(2);
-  if (rows < 2 * pairs) return dealt(pairs, 2);
-  return {rows, 1, kPairedSharedBytes};
+  return dealt(rows < 2 * pairs ? pairs : ceil_div(rows + kSpareBlocks, 2), 2);
 }
 
 inline Layout plan_without_clusters(int rows, int width, const DeviceInfo& device) {

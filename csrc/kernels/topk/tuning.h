@@ -55,8 +55,11 @@ inline constexpr int kShortestDealtSlice = 4 * 1024;
 // The largest cluster of any GPU, and the largest that all GPUs with clusters can place.
 inline constexpr int kLargestTeam = 16;
 inline constexpr int kPortableTeam = 8;
-// Every block reads every length to find its row. With more rows, a long one hides among them.
+// Every block reads every length to find its row. At twice this many rows, that slows a batch of
+// short ones by 30%.
 inline constexpr int kMostDealtRows = 512;
+// Blocks beyond one for each row, so that a few long rows get teams in a batch that fills the GPU.
+inline constexpr int kSpareBlocks = 16;
 // Large clusters leave some multiprocessors unused, which a full batch notices. They are worth that
 // only where a row can be this long.
 inline constexpr int kStragglerLength = 256 * 1024;
