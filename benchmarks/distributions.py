@@ -40,7 +40,7 @@ def clump(normal: Tensor) -> Tensor:
 def near_sample(length: int, device: torch.device, reach: int, salt: int = 0) -> Tensor:
     """1 within `reach` of each place that the GPU samples (`sample_place`), and 0 elsewhere."""
     marks = torch.zeros(length, device=device)
-    for count in (512, 256, 128):  # The strata of a streamed row, a thrifty and a resident one.
+    for count in (512, 128):  # The strata of a streamed row, and of a thrifty or a resident one.
         strata = torch.arange(count, device=device)
         jitter = (strata + salt + 1) ** 2 % 2**32 * (0x9E3779B1 - 2**32) % 2**32
         places = (strata * 2**32 + jitter) // count * length >> 32
@@ -59,6 +59,14 @@ def sample_lowest(normal: Tensor) -> Tensor:
     return rising(normal) - 300 * near_sample(normal.shape[1], normal.device, reach=3)
 
 
+def ladder(normal: Tensor) -> Tensor:
+    """A tight cluster with 2,048 outliers at eight scales, so that each round of bins sheds few."""
+    scales = 2 ** normal.new_tensor([90, 60, 30, 10, 0, -8, -16, -21])
+    outliers = normal * scales[torch.randint_like(normal, len(scales), dtype=torch.int64)]
+    is_outlier = torch.rand_like(normal) < 2048 / normal.shape[-1]
+    return 1 + torch.where(is_outlier, outliers, normal * 1e-6)
+
+
 HARD: dict[str, Distribution] = {
     "recency": recency,
     "spike": spike,
@@ -74,6 +82,8 @@ ADVERSARIAL: dict[str, Distribution] = {
     "clump": clump,
     "sample-highest": sample_highest,
     "sample-lowest": sample_lowest,
+    "ladder": ladder,
+    "denormal": lambda normal: normal * 1e-40,
 }
 
 DISTRIBUTIONS: dict[str, Distribution] = {"normal": lambda normal: normal, **HARD, **ADVERSARIAL}

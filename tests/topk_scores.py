@@ -5,7 +5,7 @@ Each distribution turns a standard normal row `x` into scores for a selection of
 
 import torch
 
-from benchmarks.distributions import near_sample
+from benchmarks.distributions import ladder, near_sample
 
 INF, NAN = torch.inf, torch.nan
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -78,6 +78,8 @@ DISTRIBUTIONS = {
     "around_-80": lambda x, k: -80 + x / 2,
     "spike": spike,
     "outliers_on_a_cluster": lambda x, k: sprinkle(k // 2, x * 1e30, 1 + x * 1e-6),
+    "ladder": lambda x, k: ladder(x),
+    "ladder_around_zero": lambda x, k: (ladder(x) - 1) * 1e-34,
     "threshold_at_zero": lambda x, k: sprinkle(k, x.abs(), -x.abs()),
     # A guessed threshold misses these.
     "sample_highest": lambda x, k: x + 100 * near_gpu_sample(x),

@@ -17,14 +17,51 @@ DSA_DEVICE bool is_moderate(uint32_t key) {
   return key - (kZero - kHuge) <= 2 * kHuge;
 }
 
+// Equal steps of key across a range, with an end bin for all that lies on either side. A round
+// narrows any range by seven bits or more, so five rounds leave a single key.
+struct KeyBins {
+  KeyRange range;
+  int shift;
+
+  DSA_DEVICE explicit KeyBins(KeyRange keys) : range(keys) {
+    const uint32_t span = keys.highest - keys.lowest;
+    shift = max(bit_width(span) - 8, 0);
+    if (span >> shift > kLastBin - 2) ++shift;
+  }
+
+  static DSA_DEVICE bool part_all_keys(KeyRange keys) { return KeyBins(keys).shift == 0; }
+
+  DSA_DEVICE uint32_t operator()(float score) const {
+    const uint32_t key = order_key(score);
+    if (key > range.highest) return 0;
+    return key < range.lowest ? kLastBin : 1 + ((range.highest - key) >> shift);
+  }
+};
+
 // Equal steps of score, in two instructions. NaN saturates to bin 0.
 struct LinearBins {
+  static constexpr float kLargestScale = 0x1p100f;
+
   float scale;
   float bias;
 
   // Both bounds are finite, and `top` is the higher.
   DSA_DEVICE LinearBins(float top, float bottom)
-      : scale(min(rough_reciprocal(top - bottom), 0x1p100f)), bias(top * scale) {}
+      : scale(min(rough_reciprocal(top - bottom), kLargestScale)), bias(top * scale) {}
+
+  // Whether these bins would narrow a range about as well as KeyBins.
+  static DSA_DEVICE bool suit(KeyRange keys) {
+    return !KeyBins::part_all_keys(keys) && keys.highest - keys.lowest < kWidestLinearRange &&
+           is_moderate(keys.lowest) &&
+           score_of(keys.highest) - score_of(keys.lowest) > 1 / kLargestScale;
+  }
+
+  // Keeps the range out of the end bins, where it would join all that lies beyond it.
+  static DSA_DEVICE LinearBins inside_ends(KeyRange keys) {
+    const float top = score_of(keys.highest), bottom = score_of(keys.lowest);
+    const float margin = (top - bottom) * (4.0f / kBins);
+    return {top + margin, bottom - margin};
+  }
 
   DSA_DEVICE uint32_t operator()(float score) const {
     const float depth = saturate(fused_multiply_add(score, -scale, bias));
@@ -45,25 +82,6 @@ struct LinearBins {
   DSA_DEVICE float below(int bin) const {
     return score_of(order_key((bias - (bin + 1) * (1.0f / kLastBin)) * rough_reciprocal(scale)) -
                     4);
-  }
-};
-
-// Equal steps of key across a range, with an end bin for all that lies on either side. A round
-// narrows any range by seven bits or more, so five rounds leave a single key.
-struct KeyBins {
-  KeyRange range;
-  int shift;
-
-  DSA_DEVICE explicit KeyBins(KeyRange keys) : range(keys) {
-    const uint32_t span = keys.highest - keys.lowest;
-    shift = max(bit_width(span) - 8, 0);
-    if (span >> shift > kLastBin - 2) ++shift;
-  }
-
-  DSA_DEVICE uint32_t operator()(float score) const {
-    const uint32_t key = order_key(score);
-    if (key > range.highest) return 0;
-    return key < range.lowest ? kLastBin : 1 + ((range.highest - key) >> shift);
   }
 };
 

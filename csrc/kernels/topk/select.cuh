@@ -81,12 +81,13 @@ DSA_DEVICE Crossing narrow(const Items& items, Blocks& team, int k, Crossing cro
   for (int round = 0; crossing.within > kMaxFinalists; ++round) [[unlikely]] {
     const KeyRange range = team_range(team, keys_in_bin(items, crossing.bin));
     if (range.lowest == range.highest) break;
-    if (round < kLinearRounds && is_moderate(range.lowest) && is_moderate(range.highest)) {
-      tally(items, LinearBins(score_of(range.highest), score_of(range.lowest)));
+    if (round < kLinearRounds && LinearBins::suit(range)) {
+      tally(items, LinearBins::inside_ends(range));
     } else {
       tally(items, KeyBins(range));
     }
     crossing = find_crossing(team, items.end - items.begin, k);
+    if (KeyBins::part_all_keys(range)) break;
   }
   return crossing;
 }

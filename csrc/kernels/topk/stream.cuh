@@ -48,10 +48,13 @@ DSA_DEVICE float cut_back(Survivors<Score>& survivors, const LinearBins& bins, i
 template <class Score>
 DSA_DEVICE_RARE int recover(Slice<Score> slice, int next, Guess guess, int k,
                             Survivors<Score> survivors) {
-  int attempt = 0, cutbacks = 0;
+  int attempt = 0, cutbacks = 0, last_stop = slice.begin;
   do {
     const bool is_short = next == slice.end;
-    const bool is_far_too_low = attempt == 0 && cutbacks > (next - slice.begin) / kScoresPerCutback;
+    // Unless the row rises, each cutback more than doubles the distance covered, and few are left.
+    const bool is_rising = next - last_stop < last_stop - slice.begin;
+    const bool is_far_too_low =
+        attempt == 0 && is_rising && cutbacks > (next - slice.begin) / kScoresPerCutback;
     if (is_short || is_far_too_low) {
       guess =
           guess_floor(SampledRuns(slice, clock_ticks(), /*is_thrifty=*/false), slice.length(), k);
@@ -61,6 +64,7 @@ DSA_DEVICE_RARE int recover(Slice<Score> slice, int next, Guess guess, int k,
     } else {
       guess.floor = cut_back(survivors, guess.bins, k);
       ++cutbacks;
+      last_stop = next;
       if (guess.floor != guess.floor) next = slice.end;  // Nothing later can beat k NaNs.
     }
     const Slice<Score> rest{slice.scores, next, slice.end};

@@ -23,9 +23,12 @@ inline constexpr int kBins = 256;
 inline constexpr int kMaxItems = 64 * kThreads;
 // A crossing bin up to this size is ranked pair by pair; a larger one is cheaper to bin again.
 inline constexpr int kMaxFinalists = 256;
-// Binning again by score is cheaper than by key and nearly always enough, but only keys are sure to
-// make progress. They take over after this many rounds.
-inline constexpr int kLinearRounds = 2;
+// Binning again by score is cheaper than by key, but only keys are sure to make progress. They take
+// over after this many rounds.
+inline constexpr int kLinearRounds = 3;
+// Keys also take any range of more than four binades, where one far score would leave all the rest
+// in one step of score.
+inline constexpr uint32_t kWidestLinearRange = 4 << 23;
 // From this many winners a lane, testing every bit beats searching for the set ones.
 inline constexpr int kDenseWinnersPerLane = 5;
 
