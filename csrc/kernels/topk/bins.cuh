@@ -4,6 +4,8 @@
 // equal scores share one. Where the edges lie decides how many items the crossing bin holds.
 #pragma once
 
+#include <cmath>
+
 #include "kernels/topk/slice.cuh"
 #include "kernels/topk/team.cuh"
 
@@ -17,14 +19,14 @@ DSA_DEVICE bool is_moderate(uint32_t key) {
   return key - (kZero - kHuge) <= 2 * kHuge;
 }
 
-// Equal steps of key across a range, with an end bin for all that lies on either side. A round
-// narrows any range by seven bits or more, so five rounds leave a single key.
+// Equal steps of key from the top of a range down, with bin 0 for NaN and all that lies above. A
+// round narrows any range by seven bits or more, so five rounds leave a single key.
 struct KeyBins {
-  KeyRange range;
+  uint32_t top_key;
   int shift;
 
-  DSA_DEVICE explicit KeyBins(KeyRange keys) : range(keys) {
-    const uint32_t span = keys.highest - keys.lowest;
+  DSA_DEVICE explicit KeyBins(KeyRange keys) : top_key(min(keys.highest, order_key(INFINITY))) {
+    const uint32_t span = top_key - keys.lowest;
     shift = max(bit_width(span) - 8, 0);
     if (span >> shift > kLastBin - 2) ++shift;
   }
@@ -32,9 +34,8 @@ struct KeyBins {
   static DSA_DEVICE bool part_all_keys(KeyRange keys) { return KeyBins(keys).shift == 0; }
 
   DSA_DEVICE uint32_t operator()(float score) const {
-    const uint32_t key = order_key(score);
-    if (key > range.highest) return 0;
-    return key < range.lowest ? kLastBin : 1 + ((range.highest - key) >> shift);
+    const uint32_t step = (top_key - number_key(score)) >> shift;
+    return score <= score_of(top_key) ? min(step + 1, kLastBin) : 0;
   }
 };
 

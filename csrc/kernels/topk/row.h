@@ -5,11 +5,15 @@
 
 namespace dsa::topk {
 
-// Unsigned keys in the order of the scores: every NaN on top, and the two zeros equal.
-DSA_HOST_DEVICE uint32_t order_key(float score) {
-  if (score != score) return UINT32_MAX;
+// Unsigned keys in the order of the numbers, with the two zeros equal.
+DSA_HOST_DEVICE uint32_t number_key(float score) {
   const uint32_t bits = bit_cast<uint32_t>(score);
   return bits >> 31 ? 0u - bits : bits | 0x80000000u;
+}
+
+// The same with every NaN on top.
+DSA_HOST_DEVICE uint32_t order_key(float score) {
+  return score != score ? UINT32_MAX : number_key(score);
 }
 
 // The table row that serves a score row. Out of range if there is none.

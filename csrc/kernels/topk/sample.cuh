@@ -1,4 +1,4 @@
-// Guesses from a sample of the row. A wrong guess costs time and never a winner.
+// Guesses the bins from a sample of the row. A wrong guess costs time and never a winner.
 #pragma once
 
 #include "kernels/topk/bins.cuh"
@@ -75,80 +75,6 @@ DSA_DEVICE float sample_score(const Slice<Score>& row, int sample) {
   constexpr int kRun = 4;
   const uint32_t place = sample_place(own_stratum(sample, kRun), kSamples / kRun, row.length(), 0);
   return row[min<int>(row.begin + place / kRun * kRun + lane_index() % kRun, row.end - 1)];
-}
-
-// A survivor is any score that is not at or below the floor, so NaN lets every score through.
-DSA_DEVICE float no_floor() { return score_of(0u - 1u); }
-
-struct Guess {
-  float floor;      // Very likely below the k-th score, and not by much.
-  LinearBins bins;  // For the scores above it.
-};
-
-// Aligned vectors from all over a slice, which must hold some.
-template <class Score>
-struct SampledRuns {
-  static constexpr int kRun = Slice<Score>::kPerVector;
-
-  Bytes16 runs[kSamplesPerThread];
-
-  // In a thrifty sample, two lanes take all their runs from the same 64 bytes.
-  DSA_DEVICE SampledRuns(const Slice<Score>& slice, uint32_t salt, bool is_thrifty) {
-    static_assert(kSamplesPerThread == 2);
-    const Slice<Score> whole = slice.vectors();
-    const uint32_t count = whole.length() / kRun;
-    uint32_t places[kSamplesPerThread];
-    if (is_thrifty) {
-      const uint32_t place = sample_place(own_stratum(0, 2) / 2, kSamples / 4, count, salt);
-      places[0] = min(place ^ lane_index() % 2, count - 1);
-      places[1] = min(places[0] ^ 2, count - 1);
-    } else {
-#pragma unroll
-      for (int i = 0; i < kSamplesPerThread; ++i)
-        places[i] = sample_place(own_stratum(i, 1), kSamples, count, salt);
-    }
-#pragma unroll
-    for (int i = 0; i < kSamplesPerThread; ++i)
-      runs[i] = whole.vector_at(whole.begin + places[i] * kRun);
-  }
-};
-
-template <class Score>
-DSA_DEVICE Guess guess_floor(const SampledRuns<Score>& sample, int length, int k) {
-  constexpr int kRun = Slice<Score>::kPerVector;
-  constexpr int kDraws = kSamples * kDrawsPerRun;
-  const auto& runs = sample.runs;
-  const float kth_fraction = k * rough_reciprocal(length);
-  const float draws_above = kth_fraction * kDraws;
-  const float floor_fraction =
-      (draws_above + kFloorDeviations * rough_sqrt(draws_above) + kFloorExtraDraws) / kDraws;
-
-  // Lanes take different elements, lest the row have a period that the vectors share.
-  float samples[kSamplesPerThread];
-#pragma unroll
-  for (int i = 0; i < kSamplesPerThread; ++i) {
-    // By value: a choice between the words themselves would be compiled as an index into memory.
-    const auto pick = [](int bit, uint32_t off, uint32_t on) {
-      return lane_index() & bit ? on : off;
-    };
-    const uint32_t* words = runs[i].words;
-    const uint32_t word = pick(2, pick(1, words[0], words[1]), pick(1, words[2], words[3]));
-    samples[i] = Slice<Score>::element({word}, 0);
-  }
-  GroupRanks ranks(samples, /*from_bottom=*/false);
-  ranks.estimate(kth_fraction);
-  ranks.estimate(floor_fraction + 0.5f / kWarpSize);
-  const LinearBins bins = bins_around(ranks.estimates, kth_fraction);
-#pragma unroll
-  for (const Bytes16& run : runs) {
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) count_in(bins(Slice<Score>::element(run, i)));
-  }
-  Solo solo;
-  const int floor_rank = static_cast<int>(floor_fraction * (kSamples * kRun));
-  const int bin = find_crossing(solo, kSamples * kRun, floor_rank).bin;
-  if (bin >= static_cast<int>(kLastBin)) return {no_floor(), bins};
-  return {bins.below(bin), bins.stretched_to(bin)};
 }
 
 }  // namespace dsa::topk

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "kernels/topk/filter.cuh"
-#include "kernels/topk/sample.cuh"
+#include "kernels/topk/floor.cuh"
 #include "kernels/topk/select.cuh"
 
 namespace dsa::topk {

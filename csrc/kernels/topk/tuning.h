@@ -44,6 +44,9 @@ inline constexpr int kThriftySampleRows = 1024;
 // counts. About 3 rows in 100,000 then come up short and are read again.
 inline constexpr float kFloorDeviations = 4.0f;
 inline constexpr float kFloorExtraDraws = 3.0f;
+// The floor lies below a whole bin of the sample. That bin may add one survivor for every this many
+// that are wanted: any more could fill the list, which costs more than finer bins do.
+inline constexpr int kRanksPerFloorBin = 2;
 // A full survivor list is cut back to its best k. That takes about as long as streaming this many
 // scores, so a floor that needs it more often is given up for a new sample.
 inline constexpr int kScoresPerCutback = 32 * 1024;
