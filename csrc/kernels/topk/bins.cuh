@@ -22,13 +22,15 @@ DSA_DEVICE bool is_moderate(uint32_t key) {
 // Equal steps of key from the top of a range down, with bin 0 for NaN and all that lies above. A
 // round narrows any range by seven bits or more, so five rounds leave a single key.
 struct KeyBins {
+  static constexpr uint32_t kSteps = kBins - 2;  // An end bin lies on either side.
+
   uint32_t top_key;
   int shift;
 
   DSA_DEVICE explicit KeyBins(KeyRange keys) : top_key(min(keys.highest, order_key(INFINITY))) {
     const uint32_t span = top_key - keys.lowest;
     shift = max(bit_width(span) - 8, 0);
-    if (span >> shift > kLastBin - 2) ++shift;
+    if (span >> shift >= kSteps) ++shift;
   }
 
   static DSA_DEVICE bool part_all_keys(KeyRange keys) { return KeyBins(keys).shift == 0; }
@@ -41,20 +43,20 @@ struct KeyBins {
 
 // Equal steps of score, in two instructions. NaN saturates to bin 0.
 struct LinearBins {
-  static constexpr float kLargestScale = 0x1p100f;
-
   float scale;
   float bias;
 
   // Both bounds are finite, and `top` is the higher.
   DSA_DEVICE LinearBins(float top, float bottom)
-      : scale(min(rough_reciprocal(top - bottom), kLargestScale)), bias(top * scale) {}
+      : scale(min(rough_reciprocal(top - bottom), 0x1p100f)), bias(top * scale) {}
 
   // Whether these bins would narrow a range about as well as KeyBins.
   static DSA_DEVICE bool suit(KeyRange keys) {
-    return !KeyBins::part_all_keys(keys) && keys.highest - keys.lowest < kWidestLinearRange &&
-           is_moderate(keys.lowest) &&
-           score_of(keys.highest) - score_of(keys.lowest) > 1 / kLargestScale;
+    const uint32_t span = keys.highest - keys.lowest;
+    const float size = std::abs(score_of(keys.lowest));
+    // Within these sizes the scale is neither capped nor lost to underflow.
+    return span >= KeyBins::kSteps && span < kWidestLinearRange && size > 0x1p-75f &&
+           size < 0x1p96f;
   }
 
   // Keeps the range out of the end bins, where it would join all that lies beyond it.

@@ -81,7 +81,7 @@ DSA_DEVICE Crossing narrow(const Items& items, Blocks& team, int k, Crossing cro
   for (int round = 0; crossing.within > kMaxFinalists; ++round) [[unlikely]] {
     const KeyRange range = team_range(team, keys_in_bin(items, crossing.bin));
     if (range.lowest == range.highest) break;
-    if (round < kLinearRounds && LinearBins::suit(range)) {
+    if (warp_uniform(round < kLinearRounds && LinearBins::suit(range))) {
       tally(items, LinearBins::inside_ends(range));
     } else {
       tally(items, KeyBins(range));
