@@ -99,7 +99,7 @@ def headline(runs: Sequence[Run]) -> str:
                     f"{min(ratios):.2f}x",
                 ]
             )
-    header = ["Cases", "Hardware", "Against the fastest of", "Geometric mean", "Worst case"]
+    header = ["Cases", "Hardware", "Against the fastest of", "Mean speedup", "Worst case"]
     return table(header, rows)
 
 
