@@ -1,6 +1,7 @@
 """Installs the project as a user would, and runs Python on the result outside the checkout."""
 
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -30,6 +31,14 @@ def run(*command, cwd=ROOT, **settings):
 def output(finished):
     assert finished.returncode == 0, finished.stdout + finished.stderr
     return finished.stdout.strip()
+
+
+def copy_sources(destination):
+    """Enough of the project to build and test an edited copy."""
+    for folder in ("benchmarks", "build_scripts", "csrc", "tests"):
+        shutil.copytree(ROOT / folder, destination / folder)
+    for file in ("CMakeLists.txt", "pyproject.toml"):
+        shutil.copy(ROOT / file, destination)
 
 
 def release_wheel(target):

@@ -1,18 +1,14 @@
 """The 64-lane host run catches the commonest mistake in a port to AMD."""
 
-import shutil
 import sys
 
-from installs import ROOT, output, run
+from installs import copy_sources, output, run
 
 TEST = "tests/test_topk_selection.py"
 
 
 def test_a_32_bit_lane_mask_fails_the_64_lane_host_run_alone(tmp_path):
-    for folder in ("benchmarks", "build_scripts", "csrc", "tests"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    for file in ("CMakeLists.txt", "pyproject.toml"):
-        shutil.copy(ROOT / file, tmp_path)
+    copy_sources(tmp_path)
     # What hipify leaves of CUDA's "all lanes": only the low 32 take part in a collective.
     fibres = tmp_path / "csrc/platform/host/fibres.cc"
     offer = "offers[current->lane] = value;"

@@ -1,9 +1,7 @@
 """A ROCm build folder never compiles an outdated copy of an edited source."""
 
-import shutil
-
 import pytest
-from installs import ROOT, output, run
+from installs import copy_sources, output, run
 
 from build_scripts import driver
 from build_scripts.build_wheel import rocm_or_stand_in
@@ -14,9 +12,7 @@ OBJECT = f"CMakeFiles/common_ops.dir/hipified/{FAMILY}/metadata_copy.hip.o"
 
 @pytest.mark.parametrize("edited", ["tuning.h", "metadata_copy.cu"])
 def test_an_edit_reaches_the_next_build(tmp_path, monkeypatch, edited):
-    for folder in ("build_scripts", "csrc"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    shutil.copy(ROOT / "CMakeLists.txt", tmp_path)
+    copy_sources(tmp_path)
     monkeypatch.setenv("ROCM_PATH", str(rocm_or_stand_in().root))
     monkeypatch.setenv("AMDGPU_TARGET", "gfx942")
     output(run("cmake", "-GNinja", "-Bbuild", *driver.cmake_arguments("rocm"), cwd=tmp_path))
