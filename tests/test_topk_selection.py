@@ -78,6 +78,29 @@ def test_crowds_at_the_threshold(topk_backend):
 
 
 @shared
+def plateaus_among_near_keys(device):
+    """Scores 1, 2, 4 ... 2^31 keys either side of a plateau outlast each round of narrowing."""
+    steps = torch.tensor([sign << bit for sign in (1, -1) for bit in range(32)], device=device)
+    infinity = 0x7F800000
+    centres = [0, 1, -1, 255, -256, 2**23, 0x3F800000, 0x3F7FFFFF, -0x3F800000, -0x3F7FFFFF]
+    centres += [infinity - 1, infinity, infinity + 1, 1 - infinity, -infinity]
+    rows = []
+    for centre in centres:
+        keys = torch.full((20000,), centre, device=device)
+        keys[: 16 * len(steps)] += steps.repeat(16)
+        bits = keys.clamp(-infinity, infinity + 1)
+        row = bits.abs().int().view(torch.float32).copysign(bits)
+        rows.append(row[torch.randperm(len(row), device=device)])
+    return Batch.of(rows, labels=[f"plateau at {centre:#x}" for centre in centres])
+
+
+def test_the_most_rounds_of_narrowing(topk_backend):
+    batch = plateaus_among_near_keys(topk_backend.device)
+    for part in [batch, *batch.in_groups_of(2)]:
+        part.check()
+
+
+@shared
 def all_patterns(device, dtype):
     """Row i holds the 4,096 bit patterns from 4,096 i - 2,048, so some span a change of sign."""
     patterns = (torch.arange(2**16, device=device) - 2048).short().view(dtype).view(16, -1)

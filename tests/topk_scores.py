@@ -114,6 +114,8 @@ DISTRIBUTIONS = {
     "1_nan": lambda x, k: sprinkle(1, NAN, x),
     "3000_nan": lambda x, k: sprinkle(3000, NAN, x),
     "nan_over_inf": lambda x, k: sprinkle(k // 2, NAN, sprinkle(2 * k, INF, x)),
+    "3000_nan_over_inf": lambda x, k: sprinkle(3000, NAN, sprinkle(2 * k, INF, x)),
+    "lowest_floats": lambda x, k: (-(2**23) - (x.abs() * 3).int()).view(torch.float32),
     "all_nan": lambda x, k: torch.full_like(x, NAN),
 }
 

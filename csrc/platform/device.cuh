@@ -12,7 +12,8 @@
 //                              wait_for_async_copies()
 //   increment                  an atomic on shared memory, which may be skipped if not `needed`
 //   one_unless_at_most         1.0f if `!(value <= bound)`, else 0.0f
-//   min_unless_nan, max_or_nan the lesser and the greater of two floats, with NaN above all others
+//   min_unless_nan, max_or_nan the lesser and the greater of two floats, with NaN above all others.
+//                              The NaN that max_or_nan gives is always 0x7fffffff
 //   saturate                   clamps to [0, 1], with NaN going to 0
 //   rough_reciprocal, rough_sqrt, clock_ticks   for guesses only: backends differ
 //   wait_for_prior_kernels     must precede every access to global memory

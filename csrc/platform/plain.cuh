@@ -34,7 +34,9 @@ DSA_DEVICE float one_unless_at_most(float value, float bound) {
 }
 
 DSA_DEVICE float min_unless_nan(float a, float b) { return a != a || b < a ? b : a; }
-DSA_DEVICE float max_or_nan(float a, float b) { return b != b || b > a ? b : a; }
+DSA_DEVICE float max_or_nan(float a, float b) {
+  return a != a || b != b ? bit_cast<float>(INT32_MAX) : max(a, b);
+}
 
 DSA_DEVICE float saturate(float value) { return value > 0.0f ? min(value, 1.0f) : 0.0f; }
 

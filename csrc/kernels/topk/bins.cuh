@@ -12,33 +12,50 @@
 namespace dsa::topk {
 
 inline constexpr uint32_t kLastBin = kBins - 1;
+inline constexpr uint32_t kKeyOfZero = 0x80000000u;
 
 // Infinities, NaN and the huge values that masks and forced tokens use would stretch linear bins.
 DSA_DEVICE bool is_moderate(uint32_t key) {
-  constexpr uint32_t kZero = 0x80000000u, kHuge = 0x6f800000u;  // The bits of 2^96.
-  return key - (kZero - kHuge) <= 2 * kHuge;
+  constexpr uint32_t kHuge = 0x6f800000u;  // The bits of 2^96.
+  return key - (kKeyOfZero - kHuge) <= 2 * kHuge;
 }
 
-// Equal steps of key from the top of a range down, with bin 0 for NaN and all that lies above. A
-// round narrows any range by seven bits or more, so five rounds leave a single key.
-struct KeyBins {
-  static constexpr uint32_t kSteps = kBins - 2;  // An end bin lies on either side.
-
-  uint32_t top_key;
-  int shift;
-
-  DSA_DEVICE explicit KeyBins(KeyRange keys) : top_key(min(keys.highest, order_key(INFINITY))) {
-    const uint32_t span = top_key - keys.lowest;
-    shift = max(bit_width(span) - 8, 0);
-    if (span >> shift >= kSteps) ++shift;
+// A key's digit is its bits from `shift` up. Each digit of a range has a bin, and the end bins take
+// all beyond. A round narrows any range by seven bits or more, so five rounds leave a single key.
+class KeyBins {
+ public:
+  // The range starts at a number, not at NaN.
+  DSA_DEVICE explicit KeyBins(KeyRange keys) {
+    shift = max(bit_width(keys.highest - keys.lowest) - 8, 0);
+    if ((keys.highest >> shift) - (keys.lowest >> shift) >= kBins - 2) ++shift;
+    digit_of_bin_0 = (keys.highest >> shift) + 1;
+    above = min(keys.highest | low_mask(), UINT32_MAX - 1) + 1;
+    below = score_of(max(keys.lowest & ~low_mask(), order_key(-INFINITY) + 1) - 1);
   }
 
-  static DSA_DEVICE bool part_all_keys(KeyRange keys) { return KeyBins(keys).shift == 0; }
+  DSA_DEVICE bool part_all_keys() const { return shift == 0; }
 
+  // Spans the keys of a bin between the ends. Every key past infinity's is the one key of NaN.
+  DSA_DEVICE KeyRange keys_of(uint32_t bin) const {
+    const uint32_t lowest = (digit_of_bin_0 - bin) << shift;
+    return {lowest > order_key(INFINITY) ? UINT32_MAX : lowest, lowest | low_mask()};
+  }
+
+  // Keys are counted from that of zero here, which makes a positive score's bits its key.
   DSA_DEVICE uint32_t operator()(float score) const {
-    const uint32_t step = (top_key - number_key(score)) >> shift;
-    return score <= score_of(top_key) ? min(step + 1, kLastBin) : 0;
+    const int32_t bits = bit_cast<int32_t>(max_or_nan(score, below));
+    const int32_t key = min<int32_t>(bits < 0 ? INT32_MIN - bits : bits, above - kKeyOfZero);
+    return digit_of_bin_0 - (kKeyOfZero >> shift) - (key >> shift);
   }
+
+ private:
+  DSA_DEVICE uint32_t low_mask() const { return (1u << shift) - 1; }
+
+  int shift;
+  uint32_t digit_of_bin_0;
+  // The nearest key and the nearest score of the two end bins, or else the last that there are.
+  uint32_t above;
+  float below;
 };
 
 // Equal steps of score, in two instructions. NaN saturates to bin 0.
@@ -49,22 +66,6 @@ struct LinearBins {
   // Both bounds are finite, and `top` is the higher.
   DSA_DEVICE LinearBins(float top, float bottom)
       : scale(min(rough_reciprocal(top - bottom), 0x1p100f)), bias(top * scale) {}
-
-  // Whether these bins would narrow a range about as well as KeyBins.
-  static DSA_DEVICE bool suit(KeyRange keys) {
-    const uint32_t span = keys.highest - keys.lowest;
-    const float size = std::abs(score_of(keys.lowest));
-    // Within these sizes the scale is neither capped nor lost to underflow.
-    return span >= KeyBins::kSteps && span < kWidestLinearRange && size > 0x1p-75f &&
-           size < 0x1p96f;
-  }
-
-  // Keeps the range out of the end bins, where it would join all that lies beyond it.
-  static DSA_DEVICE LinearBins inside_ends(KeyRange keys) {
-    const float top = score_of(keys.highest), bottom = score_of(keys.lowest);
-    const float margin = (top - bottom) * (4.0f / kBins);
-    return {top + margin, bottom - margin};
-  }
 
   DSA_DEVICE uint32_t operator()(float score) const {
     const float depth = saturate(fused_multiply_add(score, -scale, bias));
@@ -107,21 +108,20 @@ DSA_DEVICE void visit_loose_item(const Items& items, Visitor visit) {
 template <class Items, class Visitor>
 DSA_DEVICE void for_each_vector(const Items& items, Visitor visit) {
   constexpr int kStride = kThreads * Items::kPerVector;
-  constexpr int kBatch = 16 / Items::kPerVector;
+  constexpr int kBatch = Items::kBatchLength / Items::kPerVector;
   const auto whole = items.vectors();
+  int first = whole.begin + thread_index() * Items::kPerVector;
+  // With no branch inside a batch, the work on its vectors overlaps.
 #pragma unroll 1
-  for (int first = whole.begin + thread_index() * Items::kPerVector; first < whole.end;
-       first += kBatch * kStride) {
+  for (; first + (kBatch - 1) * kStride < whole.end; first += kBatch * kStride) {
     Bytes16 vectors[kBatch];
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      vectors[i] = items.vector_at(min(first + i * kStride, whole.end - Items::kPerVector));
-    }
+    for (int i = 0; i < kBatch; ++i) vectors[i] = items.vector_at(first + i * kStride);
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (first + i * kStride < whole.end) visit(first + i * kStride, vectors[i]);
-    }
+    for (int i = 0; i < kBatch; ++i) visit(first + i * kStride, vectors[i]);
   }
+#pragma unroll 1
+  for (; first < whole.end; first += kStride) visit(first, items.vector_at(first));
 }
 
 template <class Items>

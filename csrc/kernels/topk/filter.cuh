@@ -14,6 +14,7 @@ inline constexpr int kBytesPerSurvivor = sizeof(uint8_t) + sizeof(int32_t) + siz
 template <class Score>
 struct Survivors {
   static constexpr int kPerVector = 4;
+  static constexpr int kBatchLength = kSurvivorsPerBatch;
   static constexpr int begin = 0;
   int end = 0;
   int capacity;

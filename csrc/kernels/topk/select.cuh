@@ -78,16 +78,18 @@ DSA_DEVICE KeyRange keys_in_bin(const Items& items, uint32_t bin) {
 // Leaves a bin of at most kMaxFinalists items, or else a plateau.
 template <class Items, class Blocks>
 DSA_DEVICE Crossing narrow(const Items& items, Blocks& team, int k, Crossing crossing) {
+  KeyRange range;
   for (int round = 0; crossing.within > kMaxFinalists; ++round) [[unlikely]] {
-    const KeyRange range = team_range(team, keys_in_bin(items, crossing.bin));
+    // A range that all know is traded too: that is the barrier between tallies, and keeps the
+    // team's two mailboxes alternating.
+    range = round < kMeasuredRounds ? keys_in_bin(items, crossing.bin) : block_range(range);
+    range = team_range(team, range);
     if (range.lowest == range.highest) break;
-    if (warp_uniform(round < kLinearRounds && LinearBins::suit(range))) {
-      tally(items, LinearBins::inside_ends(range));
-    } else {
-      tally(items, KeyBins(range));
-    }
+    const KeyBins bins(range);
+    tally(items, bins);
     crossing = find_crossing(team, items.end - items.begin, k);
-    if (KeyBins::part_all_keys(range)) break;
+    if (bins.part_all_keys()) break;
+    range = bins.keys_of(crossing.bin);
   }
   return crossing;
 }

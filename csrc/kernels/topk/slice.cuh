@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/topk/row.h"
+#include "kernels/topk/tuning.h"
 #include "platform/device.cuh"
 
 namespace dsa::topk {
@@ -9,6 +10,7 @@ namespace dsa::topk {
 template <class Score>
 struct Slice {
   static constexpr int kPerVector = sizeof(Bytes16) / sizeof(Score);
+  static constexpr int kBatchLength = kScoresPerBatch;
 
   const Score* scores;  // The row's position 0.
   int begin;

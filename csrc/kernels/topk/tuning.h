@@ -17,18 +17,21 @@ inline constexpr int kPairedSharedBytes = 80 * 1024;
 // 16-byte loads in flight for each streaming thread. They must fit in L1: twice as many are slower.
 inline constexpr int kLoadsInFlight = 8;
 
+// A pass over items takes this many at once in each thread, and any left over a vector at a time.
+// More scores would spill registers. Survivors are few, so more of them would mostly be left over.
+inline constexpr int kScoresPerBatch = 16;
+inline constexpr int kSurvivorsPerBatch = 8;
+
 // A bin fits a byte, and a block's histogram fits one message from each lane of a warp.
 inline constexpr int kBins = 256;
 // The most items that one selection handles: a 64-bit mask for each thread.
 inline constexpr int kMaxItems = 64 * kThreads;
 // A crossing bin up to this size is ranked pair by pair; a larger one is cheaper to bin again.
 inline constexpr int kMaxFinalists = 256;
-// Binning again by score is cheaper than by key, but only keys are sure to make progress. They take
-// over after this many rounds.
-inline constexpr int kLinearRounds = 3;
-// Keys also take any range of more than four binades, where one far score would leave all the rest
-// in one step of score.
-inline constexpr uint32_t kWidestLinearRange = 4 << 23;
+// These rounds of narrowing first measure the crossing bin's range, at the cost of a pass. The
+// first finds a plateau, and the second one that had neighbours, as a masked row's -inf has. What
+// is left is rarely a plateau, so later rounds take the bin's whole span.
+inline constexpr int kMeasuredRounds = 2;
 // From this many winners a lane, testing every bit beats searching for the set ones.
 inline constexpr int kDenseWinnersPerLane = 5;
 
@@ -61,9 +64,11 @@ inline constexpr int kShortestDealtSlice = 4 * 1024;
 // The largest cluster of any GPU, and the largest that all GPUs with clusters can place.
 inline constexpr int kLargestTeam = 16;
 inline constexpr int kPortableTeam = 8;
-// Every block reads every length to find its row. At twice this many rows, that slows a batch of
-// short ones by 30%.
+// Every block reads the length of every row in its deal, so a larger batch has several deals.
 inline constexpr int kMostDealtRows = 512;
+// One block streams this many scores in the time that a short row adds to a full batch. So a batch
+// with a row for every so many of its width outlasts any one row, and is not worth dealing.
+inline constexpr int kScoresPerShortRow = 128;
 // Blocks beyond one for each row, so that a few long rows get teams in a batch that fills the GPU.
 inline constexpr int kSpareBlocks = 16;
 // Large clusters leave some multiprocessors unused, which a full batch notices. They are worth that
