@@ -106,9 +106,10 @@ _SWEEP = [
     *(decode("sweep", "decode", 8, n) for n in (3000, 16 * K + 1, 50_000, 90_000, 200 * K)),
     *(decode("sweep", "decode", 64, n) for n in (3000, 16 * K + 1, 50_000, 90_000, 200 * K)),
     *(decode("sweep", "decode", 192, n) for n in (16 * K + 1, 50_000)),
+    decode("sweep", "decode", 768, 8 * K),
     decode("sweep", "decode", 4, 512 * K),
-    *(straggler("sweep", rows, 128 * K) for rows in (128, 256, 384)),
-    *(straggler("sweep", rows, M) for rows in (64, 256)),
+    *(straggler("sweep", rows, 128 * K) for rows in (128, 256, 384, 768)),
+    *(straggler("sweep", rows, M) for rows in (64, 256, 768)),
     # Ten times the usual length.
     *(decode("sweep", "decode", rows, 1280 * K) for rows in (1, 64)),
     prefill("sweep", "prefill", 1024, 16 * K),
@@ -124,7 +125,7 @@ _SWEEP = [
     *(
         decode("sweep", f"{ADVERSARIAL_PREFIX} {d}", rows, length, distribution=d)
         for d in ADVERSARIAL
-        for rows, length in ((8, 128 * K), (64, 128 * K), (256, 128 * K), (1, M), (16, M))
+        for rows, length in (*((rows, 128 * K) for rows in (8, 16, 24, 64, 256)), (1, M), (16, M))
     ),
 ]
 

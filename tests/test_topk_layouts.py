@@ -13,7 +13,7 @@ from topk_scores import make_row
 # Both sides of each switch of an H100, of the host run's 44 multiprocessors, and of both.
 H100_ROWS = [7, 8, 30, 31, 120, 121, 132, 133, 224, 225, 263, 264, 265]
 HOST_RUN_ROWS = [2, 3, 10, 11, 40, 41, 44, 45, 64, 65, 87, 88, 89]
-SHARED_ROWS = [257, 512, 513, 1024]
+SHARED_ROWS = [257, 512, 513, 1024, 1025]
 
 
 def check_rows_of(row, lengths, k=K):
@@ -32,6 +32,17 @@ def test_a_few_long_rows_among_many(topk_backend, width):
         for index, length in [(0, 3000), (rows // 3, 13000), (rows // 2, width // 3), (-1, width)]:
             lengths[index] = length
         check_rows_of(row, lengths)
+
+
+@pytest.mark.parametrize("width", [200_001, 300_001])
+@pytest.mark.parametrize("long_rows", [0, 1, 9])
+def test_a_batch_of_several_deals(topk_backend, width, long_rows):
+    """Neighbours differ in length, so a row that is skipped or mistaken for another shows."""
+    row = make_row("normal", width, K, topk_backend.device)
+    for rows in (1023, 1027, 1536):
+        lengths = [1 + index % 7 for index in range(rows)]
+        lengths[rows - long_rows :] = [width - 20_000 * index for index in range(long_rows)]
+        check_rows_of(row, lengths, k=8)
 
 
 @pytest.mark.parametrize("distribution", ["normal", "ties", "ascending", "winners_in_one_slice"])

@@ -10,8 +10,10 @@ namespace dsa::topk {
 namespace {
 
 LaunchShape shape_of(const Layout& layout) {
-  return {dim3(layout.blocks, layout.parts), dim3(kThreads), layout.shared_bytes,
-          layout.cluster_blocks};
+  const int size = layout.cluster_blocks;
+  const dim3 grid = layout.deals > 0 ? dim3(layout.deals * size, 1, layout.blocks / size)
+                                     : dim3(layout.blocks, layout.parts);
+  return {grid, dim3(kThreads), layout.shared_bytes, size};
 }
 
 template <class Job>
@@ -33,7 +35,7 @@ void launch_job(const Job& job, const Layout& layout, const GpuContext& gpu) {
       .job = job,
       .survivor_capacity = min(pool_bytes / kBytesPerSurvivor / 32 * 32, kMaxItems),
       .cluster_bits = std::countr_zero(static_cast<unsigned>(layout.cluster_blocks)),
-      .cluster_for_each_row = layout.blocks == job.params.rows * layout.cluster_blocks};
+      .cluster_for_each_row = layout.deals == 0};
   if constexpr (kHasClusters) {
     if (has_teams) return launch<topk_teams<Job>>(shape_of(layout), gpu, arguments);
   }
