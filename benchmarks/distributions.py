@@ -67,6 +67,13 @@ def ladder(normal: Tensor) -> Tensor:
     return 1 + torch.where(is_outlier, outliers, normal * 1e-6)
 
 
+def plateau(normal: Tensor) -> Tensor:
+    """Zeros, with 1,500 scores 1, 2, 4 ... 2^30 floats away: the most rounds that bins can take."""
+    distances = 2 ** torch.randint_like(normal, 31, dtype=torch.int32)
+    is_outlier = torch.rand_like(normal) < 1500 / normal.shape[-1]
+    return torch.where(is_outlier, distances.view(torch.float32).copysign(normal), 0)
+
+
 HARD: dict[str, Distribution] = {
     "recency": recency,
     "spike": spike,
@@ -83,6 +90,7 @@ ADVERSARIAL: dict[str, Distribution] = {
     "sample-highest": sample_highest,
     "sample-lowest": sample_lowest,
     "ladder": ladder,
+    "plateau": plateau,
     "denormal": lambda normal: normal * 1e-40,
 }
 

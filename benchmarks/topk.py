@@ -101,6 +101,10 @@ _K512 = [
     for name in ("float32", "bfloat16")
 ]
 
+# Each is also a case with normal scores.
+_ADVERSARIAL_SHAPES = [(rows, 128 * K) for rows in (8, 16, 24, 64, 256)]
+_ADVERSARIAL_SHAPES += [(8, 200 * K), (1, M), (16, M)]
+
 _SWEEP = [
     *(decode("sweep", "decode", rows, 128 * K) for rows in (4, 16, 24, 48, 96, 160, 512)),
     *(decode("sweep", "decode", 8, n) for n in (3000, 16 * K + 1, 50_000, 90_000, 200 * K)),
@@ -125,7 +129,7 @@ _SWEEP = [
     *(
         decode("sweep", f"{ADVERSARIAL_PREFIX} {d}", rows, length, distribution=d)
         for d in ADVERSARIAL
-        for rows, length in (*((rows, 128 * K) for rows in (8, 16, 24, 64, 256)), (1, M), (16, M))
+        for rows, length in _ADVERSARIAL_SHAPES
     ),
 ]
 

@@ -89,6 +89,7 @@ DISTRIBUTIONS = {
     "ties": lambda x, k: (2 * x).round(),
     "equal": lambda x, k: torch.ones_like(x),
     "1000_over_a_plateau": lambda x, k: sprinkle(1000, 10 + x.abs(), torch.ones_like(x)),
+    "plateau_with_a_step_at_k": lambda x, k: raise_run(torch.ones_like(x), k - 1, 2),
     "late_plateau": lambda x, k: (positions(x) >= len(x) * 2 // 3).float(),
     "rising": lambda x, k: x + positions(x) * (200 / len(x)),
     "ascending": lambda x, k: positions(x) / len(x),

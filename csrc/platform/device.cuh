@@ -53,12 +53,20 @@ struct alignas(8) Mailbox {
 
 namespace dsa {
 
-DSA_DEVICE int thread_index() {
-  int index = threadIdx.x;
+// The same value, as if it could differ between lanes. An AMD wave has few scalar registers, and
+// what follows from this value no longer takes any.
+DSA_DEVICE int in_vector_register(int value) {
 #if defined(DSA_PLATFORM_ROCM)
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
+}
+
+DSA_DEVICE int thread_index() {
   // Opaque, so that comparisons with it are redone where they are used. Each one that is kept
-  // takes two scalar registers, and enough of them spill.
-  asm volatile("" : "+v"(index));
+  // takes two of those scalar registers, and enough of them spill.
+  const int index = in_vector_register(threadIdx.x);
+#if defined(DSA_PLATFORM_ROCM)
   __builtin_assume(index >= 0 && index < 1024);
 #endif
   return index;

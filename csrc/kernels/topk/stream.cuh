@@ -3,6 +3,7 @@
 // Every winner survives if at least k scores lie above the floor, and the selection counts them.
 // The two ways for the guess to be wrong:
 //   Too low: the list fills. It is cut back to its best k, whose lowest is a floor that is certain.
+//            If little has been read, it is cheaper to step over a plateau, or to start again.
 //   Too high: fewer than k survive, and the slice is read again.
 // The second attempt draws its sample by the clock, so that no input can be made to defeat it; the
 // third has no floor, and cannot fail.
@@ -43,19 +44,36 @@ DSA_DEVICE float cut_back(Survivors<Score>& survivors, const LinearBins& bins, i
   return score_of(kept.lowest);
 }
 
+// The lowest score that passes a floor.
+DSA_DEVICE float just_above(float floor) {
+  return floor != floor ? -INFINITY : score_of(number_key(floor) + 1);
+}
+
+// Whether a full list has many of that score, as far as one look from each thread can tell.
+template <class Score>
+DSA_DEVICE bool is_under_plateau(float floor, const Survivors<Score>& survivors) {
+  const float score = survivors[thread_index() * (survivors.capacity / kThreads)];
+  return block_any(score == just_above(floor));
+}
+
 // Takes over from a first attempt that filled the list and stopped at `next`, or that reached the
 // end and came up short. Leaves a list that holds the slice's winners, and returns its length.
 template <class Score>
 DSA_DEVICE_RARE int recover(Slice<Score> slice, int next, Guess guess, int k,
                             Survivors<Score> survivors) {
-  int attempt = 0, cutbacks = 0, last_stop = slice.begin;
+  survivors.capacity = in_vector_register(survivors.capacity);
+  int attempt = 0, cutbacks = 0;
   do {
     const bool is_short = next == slice.end;
-    // Unless the row rises, each cutback more than doubles the distance covered, and few are left.
-    const bool is_rising = next - last_stop < last_stop - slice.begin;
-    const bool is_far_too_low =
-        attempt == 0 && is_rising && cutbacks > (next - slice.begin) / kScoresPerCutback;
-    if (is_short || is_far_too_low) {
+    // Reading it again would cost no more than the cutbacks so far and the one that is due.
+    const bool has_read_little = cutbacks >= (next - slice.begin) / kScoresPerCutback;
+    if (!is_short && has_read_little && cutbacks == 0 && is_under_plateau(guess.floor, survivors)) {
+      // A cutback with no selection: the first k survivors beat every later score on the plateau.
+      guess.floor = just_above(guess.floor);
+      survivors.end = k;
+      ++cutbacks;
+      next = survivors.position(k - 1) + 1;
+    } else if (is_short || (attempt == 0 && has_read_little)) {
       guess =
           guess_floor(SampledRuns(slice, clock_ticks(), /*is_thrifty=*/false), slice.length(), k);
       if (++attempt > 1) guess.floor = no_floor();
@@ -64,7 +82,6 @@ DSA_DEVICE_RARE int recover(Slice<Score> slice, int next, Guess guess, int k,
     } else {
       guess.floor = cut_back(survivors, guess.bins, k);
       ++cutbacks;
-      last_stop = next;
       if (guess.floor != guess.floor) next = slice.end;  // Nothing later can beat k NaNs.
     }
     const Slice<Score> rest{slice.scores, next, slice.end};

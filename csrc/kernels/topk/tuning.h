@@ -51,7 +51,7 @@ inline constexpr float kFloorExtraDraws = 3.0f;
 // that are wanted: any more could fill the list, which costs more than finer bins do.
 inline constexpr int kRanksPerFloorBin = 2;
 // A full survivor list is cut back to its best k. That takes about as long as streaming this many
-// scores, so a floor that needs it more often is given up for a new sample.
+// scores, so a floor that needs it sooner, or more often, is given up for a new sample.
 inline constexpr int kScoresPerCutback = 32 * 1024;
 
 // Up to this length, a team's messages cost more than its extra blocks save.
