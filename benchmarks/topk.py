@@ -103,7 +103,7 @@ _K512 = [
 
 # Each is also a case with normal scores.
 _ADVERSARIAL_SHAPES = [(rows, 128 * K) for rows in (8, 16, 24, 64, 256)]
-_ADVERSARIAL_SHAPES += [(8, 200 * K), (1, M), (16, M)]
+_ADVERSARIAL_SHAPES += [(8, 200 * K), (7, 256 * K), (1, M), (16, M)]
 
 _SWEEP = [
     *(decode("sweep", "decode", rows, 128 * K) for rows in (4, 16, 24, 48, 96, 160, 512)),
@@ -111,6 +111,7 @@ _SWEEP = [
     *(decode("sweep", "decode", 64, n) for n in (3000, 16 * K + 1, 50_000, 90_000, 200 * K)),
     *(decode("sweep", "decode", 192, n) for n in (16 * K + 1, 50_000)),
     decode("sweep", "decode", 768, 8 * K),
+    decode("sweep", "decode", 7, 256 * K),
     decode("sweep", "decode", 4, 512 * K),
     *(straggler("sweep", rows, 128 * K) for rows in (128, 256, 384, 768)),
     *(straggler("sweep", rows, M) for rows in (64, 256, 768)),
