@@ -14,21 +14,21 @@ from pathlib import Path
 from build_scripts import audit, manifest, targets, toolchains
 
 ROOT = Path(__file__).resolve().parent.parent
-ROCM_STAND_IN = ROOT / "build" / "rocm-stand-in"
+ROCM_FALLBACK = ROOT / "build" / "rocm-fallback"
 
 
-def rocm_or_stand_in() -> toolchains.Rocm:
+def rocm_or_fallback() -> toolchains.Rocm:
     if rocm := toolchains.find_rocm():
         return rocm
-    print(f"Found no ROCm. Using the stand-in toolchain in {ROCM_STAND_IN}", flush=True)
-    script = ROOT / "build_scripts" / "install_rocm_stand_in.sh"
-    subprocess.run(["bash", script, ROCM_STAND_IN], check=True)
-    return toolchains.Rocm(ROCM_STAND_IN, ROCM_STAND_IN / "llvm/bin/clang++")
+    print(f"Found no ROCm. Using the fallback toolchain in {ROCM_FALLBACK}", flush=True)
+    script = ROOT / "build_scripts" / "install_rocm_fallback.sh"
+    subprocess.run(["bash", script, ROCM_FALLBACK], check=True)
+    return toolchains.Rocm(ROCM_FALLBACK, ROCM_FALLBACK / "llvm/bin/clang++")
 
 
 def build(target: str, destination: Path) -> Path:
     if target in targets.known("rocm"):
-        rocm = rocm_or_stand_in()
+        rocm = rocm_or_fallback()
         script, toolkit = "setup_rocm.py", f"hip{rocm.hip_version}"
         settings = {"ROCM_PATH": str(rocm.root), "AMDGPU_TARGET": target}
     else:

@@ -47,7 +47,7 @@ def rocm_settings() -> dict[str, object]:
     names = targets.rocm_targets()
     rocm = toolchains.find_rocm() or sys.exit(
         "A ROCm build needs ROCm's compiler and HIP headers. Set ROCM_PATH, or put hipcc on PATH. "
-        "Without ROCm, build_scripts/install_rocm_stand_in.sh installs a toolchain."
+        "Without ROCm, build_scripts/install_rocm_fallback.sh installs a toolchain."
     )
     return {
         "DSA_TARGETS": ";".join(names),

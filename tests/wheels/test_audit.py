@@ -31,7 +31,7 @@ __global__ void nameless() {}
 def test_faults_planted_in_real_code_objects_are_found(tmp_path):
     source, library = tmp_path / "faulty.hip", tmp_path / "faulty.so"
     source.write_text(FAULTY_KERNELS)
-    rocm = build_wheel.rocm_or_stand_in()
+    rocm = build_wheel.rocm_or_fallback()
     options = ["-O3", "-fPIC", "--offload-arch=gfx942", f"--rocm-path={rocm.root}"]
     output(run(rocm.compiler, *options, "-c", source, "-o", tmp_path / "faulty.o"))
     output(run("g++", "-shared", "-Wl,-rpath,/opt/rocm/lib", tmp_path / "faulty.o", "-o", library))

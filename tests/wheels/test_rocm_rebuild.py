@@ -4,7 +4,7 @@ import pytest
 from installs import copy_sources, output, run
 
 from build_scripts import driver
-from build_scripts.build_wheel import rocm_or_stand_in
+from build_scripts.build_wheel import rocm_or_fallback
 
 FAMILY = "csrc/kernels/metadata_copy"
 OBJECT = f"CMakeFiles/common_ops.dir/hipified/{FAMILY}/metadata_copy.hip.o"
@@ -13,7 +13,7 @@ OBJECT = f"CMakeFiles/common_ops.dir/hipified/{FAMILY}/metadata_copy.hip.o"
 @pytest.mark.parametrize("edited", ["tuning.h", "metadata_copy.cu"])
 def test_an_edit_reaches_the_next_build(tmp_path, monkeypatch, edited):
     copy_sources(tmp_path)
-    monkeypatch.setenv("ROCM_PATH", str(rocm_or_stand_in().root))
+    monkeypatch.setenv("ROCM_PATH", str(rocm_or_fallback().root))
     monkeypatch.setenv("AMDGPU_TARGET", "gfx942")
     output(run("cmake", "-GNinja", "-Bbuild", *driver.cmake_arguments("rocm"), cwd=tmp_path))
     compile_one = ["ninja", "-C", tmp_path / "build", OBJECT]

@@ -75,14 +75,14 @@ def runtimes(tmp_path_factory, gfx942):
             if "DeviceProperties" not in name
         )
     )
-    headers = build_wheel.rocm_or_stand_in().root / "include"
+    headers = build_wheel.rocm_or_fallback().root / "include"
     # The loader shares one copy between libraries that need the same name, so the names differ.
     copies = {"torchs": folder / "torchs" / RUNTIME, "other": folder / "other" / "libamdhip64.so.7"}
     for name, copy in copies.items():
         copy.parent.mkdir()
         options = [f"-I{headers}", "-D__HIP_PLATFORM_AMD__", f'-DCOPY_NAME="{name}"']
         options += ["-shared", "-fPIC", f"-Wl,-soname,{copy.name}", "-o", copy]
-        output(run("gcc", *options, HERE / "stand_in_hip_runtime.cc", idle))
+        output(run("gcc", *options, HERE / "fake_hip_runtime.cc", idle))
     for alias in ("libamdhip64.so", RUNTIME):
         (folder / "other" / alias).symlink_to(copies["other"])
     return Runtimes(link_torch_hip(folder, copies["torchs"]), **copies)
@@ -127,7 +127,7 @@ def test_a_gpu_without_code_is_told_what_to_install(gfx942, runtimes):
 def test_a_wheel_for_both_targets_gives_each_gpu_its_budget(runtimes, tmp_path):
     sources = sorted((ROOT / "csrc").rglob("*"))
     setup = [sys.executable, "setup_rocm.py", "bdist_wheel", "-d", tmp_path]
-    rocm = build_wheel.rocm_or_stand_in()
+    rocm = build_wheel.rocm_or_fallback()
     output(run(*setup, ROCM_PATH=rocm.root, AMDGPU_TARGET="gfx942;gfx950"))
     assert sorted((ROOT / "csrc").rglob("*")) == sources
 
