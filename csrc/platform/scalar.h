@@ -57,6 +57,46 @@ DSA_HOST_DEVICE constexpr T ceil_div(T dividend, T divisor) {
   return (dividend + divisor - 1) / divisor;
 }
 
+// Host code converts fp16 by hand. GCC has no _Float16 for C++ on aarch64 before version 13, and on
+// x86-64 it calls helpers that the libgcc of a glibc 2.34 system lacks. These have no branch, so
+// loops over them vectorise, and they give the same result in a thread that flushes denormals.
+namespace host_fp16 {
+
+inline constexpr int32_t kInfinity = 0x7c00;
+inline constexpr int32_t kLeastNormal = 0x0400;
+inline constexpr int kDroppedBits = 13;                // Of fp32's fraction.
+inline constexpr int32_t kBiasGap = (127 - 15) << 23;  // In fp32's exponent field.
+
+// With `?:`, GCC would move floating-point work into a branch, and then not vectorise it.
+inline int32_t choose(bool condition, int32_t if_true, int32_t if_false) {
+  return if_false ^ ((if_true ^ if_false) & -int32_t{condition});
+}
+
+inline float widen(uint16_t bits) {
+  const int32_t magnitude = bits & 0x7fff;
+  // Twice the gap takes the exponent of infinity and NaN to all ones.
+  const int32_t gap = magnitude >= kInfinity ? 2 * kBiasGap : kBiasGap;
+  const int32_t normal = (magnitude << kDroppedBits) + gap;
+  const auto denormal = bit_cast<int32_t>(static_cast<float>(magnitude) * 0x1p-24f);
+  return bit_cast<float>((bits & 0x8000) << 16 |
+                         choose(magnitude < kLeastNormal, denormal, normal));
+}
+
+inline uint16_t narrow(float value) {
+  const auto bits = bit_cast<int32_t>(value);
+  const int32_t magnitude = bits & 0x7fffffff;
+  const int32_t rebiased = magnitude - kBiasGap;
+  const int32_t is_odd = rebiased >> kDroppedBits & 1;
+  const int32_t normal = min((rebiased + 0xfff + is_odd) >> kDroppedBits, kInfinity);
+  // The last place of 0.5f is fp16's least denormal, so this addition does the rounding.
+  const int32_t denormal =
+      bit_cast<int32_t>(bit_cast<float>(magnitude) + 0.5f) - bit_cast<int32_t>(0.5f);
+  const int32_t rounded = choose(rebiased < kLeastNormal << kDroppedBits, denormal, normal);
+  return static_cast<uint16_t>(choose(value != value, 0x7fff, (bits >> 16 & 0x8000) | rounded));
+}
+
+}  // namespace host_fp16
+
 // Widening is exact. A NaN stays a NaN, with a payload that may differ between backends.
 DSA_HOST_DEVICE float to_float(float value) { return value; }
 
@@ -69,8 +109,10 @@ DSA_HOST_DEVICE float to_float(Float16 value) {
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
   return wide;
-#else
+#elif defined(__HIP_DEVICE_COMPILE__)
   return static_cast<float>(bit_cast<_Float16>(value.bits));
+#else
+  return host_fp16::widen(value.bits);
 #endif
 }
 
@@ -103,14 +145,14 @@ DSA_HOST_DEVICE Float16 round_to<Float16>(float result) {
   Float16 narrow;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(result));
   return narrow;
-#else
-#if defined(__HIP_DEVICE_COMPILE__)
+#elif defined(__HIP_DEVICE_COMPILE__)
   // Or the compiler merges this conversion into the multiply-add before it, and whether the fp32
   // result is rounded first becomes the hardware's choice.
   asm("" : "+v"(result));
-#endif
   const auto narrow = bit_cast<uint16_t>(static_cast<_Float16>(result));
   return {result != result ? uint16_t{0x7fff} : narrow};
+#else
+  return {host_fp16::narrow(result)};
 #endif
 }
 

@@ -27,6 +27,8 @@ void rotate_head(Element* __restrict head, const float* __restrict angles, int p
                  bool is_neox) {
   const float* sines = angles + pairs;
   if (is_neox) {
+    // The halves never overlap. GCC's own test of that keeps narrow heads out of the vector loop.
+#pragma GCC ivdep
     for (int i = 0; i < pairs; ++i) rotate_pair(head[i], head[pairs + i], angles[i], sines[i]);
   } else {
     for (int i = 0; i < pairs; ++i) rotate_pair(head[2 * i], head[2 * i + 1], angles[i], sines[i]);
@@ -73,10 +75,9 @@ void process_tokens(const Params& params, int64_t begin, int64_t end) {
 }
 
 #if defined(__x86_64__)
-// Plain x86-64 calls a library for each fused multiply-add and each fp16 conversion.
-[[gnu::target("avx2,fma,f16c"), gnu::flatten]] void process_tokens_avx2(const Params& params,
-                                                                        int64_t begin,
-                                                                        int64_t end) {
+// Plain x86-64 calls a library for each fused multiply-add.
+[[gnu::target("avx2,fma"), gnu::flatten]] void process_tokens_avx2(const Params& params,
+                                                                   int64_t begin, int64_t end) {
   process_tokens(params, begin, end);
 }
 #endif
