@@ -8,8 +8,8 @@
 cmake_minimum_required(VERSION 3.24)
 project(dsa_kernels LANGUAGES CXX)
 
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
-  message(FATAL_ERROR "dsa-kernels needs GCC 12 or later, for _Float16. Install it and set CXX=g++-12.")
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
+  message(FATAL_ERROR "dsa-kernels needs GCC 11 or later, for C++20. Install one and set CXX.")
 endif()
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -80,8 +80,9 @@ if(DSA_PLATFORM STREQUAL "cuda")
   set_target_properties(common_ops PROPERTIES
     CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}"
     CUDA_RUNTIME_LIBRARY Static
-    CUDA_STANDARD 20
     CUDA_VISIBILITY_PRESET hidden)
+  # Before 3.25.2, CMake takes CUDA_STANDARD 20 without giving it to nvcc.
+  target_compile_options(common_ops PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--threads=0>")
   target_link_options(common_ops PRIVATE LINKER:--exclude-libs,ALL)
 endif()
 
