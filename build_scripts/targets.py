@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import warnings
 
 import torch
 
@@ -11,10 +12,14 @@ from build_scripts import manifest
 # The names that torch accepts in TORCH_CUDA_ARCH_LIST, as far as the table has them.
 CUDA_GENERATIONS = {
     "ampere": ["sm80", "sm86"],
+    "ampere+tegra": ["sm87"],
     "ada": ["sm89"],
     "hopper": ["sm90"],
-    "blackwell": ["sm100", "sm103", "sm120"],
+    "blackwell": ["sm100", "sm103", "sm120", "sm121"],
+    "blackwell+tegra": ["sm110"],
 }
+# The kernels need sm80's instructions.
+TOO_OLD_FOR_CUDA = re.compile(r"sm[3-7]\d|(kepler|maxwell|pascal|volta|turing)(\+\w+)?")
 DEFAULT_CUDA_TARGETS = ["sm90"]
 
 
@@ -58,6 +63,11 @@ def cuda_entry_targets(entry: str) -> list[str]:
 def cuda_targets() -> list[str]:
     variable = "TORCH_CUDA_ARCH_LIST"
     names = [name for entry in entries(variable) for name in cuda_entry_targets(entry)]
+    # Containers set this variable to every GPU that their torch serves, old ones included.
+    too_old = list(filter(TOO_OLD_FOR_CUDA.fullmatch, names))
+    if 0 < len(too_old) < len(names):
+        warnings.warn(f"Leaving out {', '.join(too_old)}: older than sm80", stacklevel=1)
+        names = [name for name in names if name not in too_old]
     return checked(names or DEFAULT_CUDA_TARGETS, "cuda", variable)
 
 

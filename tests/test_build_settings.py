@@ -139,6 +139,10 @@ def test_a_rocm_build_never_looks_for_cuda(machine, monkeypatch):
         ('"8.9, 9.0;"', "sm89 sm90"),
         ("80 sm_90 sm100", "sm80 sm90 sm100"),
         ("Ampere;Hopper", "sm80 sm86 sm90"),
+        ("12.1", "sm121"),
+        ("8.7 11.0a 12.1a+PTX", "sm87 sm110 sm121"),
+        ("Blackwell", "sm100 sm103 sm120 sm121"),
+        ("Ampere+Tegra;Blackwell+Tegra", "sm87 sm110"),
     ],
 )
 def test_cuda_target_lists(machine, monkeypatch, setting, expected):
@@ -153,7 +157,22 @@ def test_only_native_asks_for_the_visible_nvidia_gpus(machine, monkeypatch):
     assert targets.cuda_targets() == ["sm80"]
 
 
-@pytest.mark.parametrize("setting", ["7.5;9.0", "9", "Volta", "gfx942"])
+@pytest.mark.parametrize(
+    ("setting", "left_out", "expected"),
+    [
+        ("7.5 8.0 8.6 9.0 10.0 12.0+PTX", "sm75", "sm80 sm86 sm90 sm100 sm120"),  # NGC's.
+        ("7.0;Turing;Hopper", "sm70, turing", "sm90"),
+    ],
+)
+def test_gpus_too_old_are_left_out_of_a_list_and_named(
+    machine, monkeypatch, setting, left_out, expected
+):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", setting)
+    with pytest.warns(UserWarning, match=f"Leaving out {left_out}: older than sm80"):
+        assert targets.cuda_targets() == expected.split()
+
+
+@pytest.mark.parametrize("setting", ["7.5", "7.0;7.5", "9.0;9.5", "9", "Volta", "gfx942"])
 def test_an_unknown_cuda_target_is_refused(machine, monkeypatch, setting):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", setting)
     with pytest.raises(SystemExit, match=r"TORCH_CUDA_ARCH_LIST .* sm80, .*sm90"):
