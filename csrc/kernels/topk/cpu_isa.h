@@ -7,6 +7,8 @@
 
 #if defined(__x86_64__)
 #include <emmintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #define DSA_ALWAYS_INLINE [[gnu::always_inline]] inline
@@ -17,6 +19,10 @@ namespace dsa::topk::cpu {
 DSA_ALWAYS_INLINE uint64_t sign_bits_of_16(const int8_t* bytes) {
 #if defined(__x86_64__)
   return _mm_movemask_epi8(_mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes)));
+#elif defined(__aarch64__)
+  const uint8x16_t weights = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
+  const uint8x16_t bits = vandq_u8(vcltzq_s8(vld1q_s8(bytes)), weights);
+  return vaddv_u8(vget_low_u8(bits)) | uint64_t{vaddv_u8(vget_high_u8(bits))} << 8;
 #else
   uint16_t bits = 0;
   for (int i = 0; i < 16; ++i) bits |= bytes[i] >> 7 & 1 << i;
