@@ -35,8 +35,14 @@ def kernel_faults(kernel: Kernel, target: manifest.Target) -> Iterator[str]:
         yield f"is named after none of {', '.join(FAMILIES)}"
     if kernel.warp_size != target.warp_size:
         yield f"has {kernel.warp_size} lanes, not {target.warp_size}"
-    if kernel.spilled_registers:
-        yield f"spills {kernel.spilled_registers} registers"
+    # Scalar registers spill into the lanes of a vector register, so those never reach memory.
+    if kernel.vector_spills:
+        yield f"spills {kernel.vector_spills} vector registers"
+    # NVIDIA's code objects do not tell a spill from the frame of a call, which top-k makes there.
+    if kernel.stack_bytes and target.platform == "rocm":
+        yield f"uses {kernel.stack_bytes} bytes of stack"
+    if kernel.has_unbounded_stack:
+        yield "uses a stack of unknown size"
     shared_bytes = kernel.static_shared_bytes + target.topk_shared_bytes
     if shared_bytes > target.block_shared_bytes:
         yield f"may use {shared_bytes} bytes of shared memory; {target.block_shared_bytes} fit"
@@ -71,20 +77,26 @@ def read_wheel(wheel: Path) -> Contents:
         return code_objects.read(Path(archive.extract(libraries[0], scratch)))
 
 
+def usage(library: Contents, targets: list[str]) -> Iterator[str]:
+    """What the hungriest kernel of each family takes, for each thread."""
+    for target in targets:
+        for family in FAMILIES:
+            kernels = [k for k in library.kernels if k.target == target and family in k.name]
+            figures = [
+                f"{max(kernel.registers for kernel in kernels)} registers",
+                f"{max(kernel.stack_bytes for kernel in kernels)} bytes of stack",
+            ]
+            if spills := [k.scalar_spills for k in kernels if k.scalar_spills is not None]:
+                figures.append(f"{max(spills)} scalar spills")
+            yield f"{target} {family}: {len(kernels)} kernels, at most {', '.join(figures)}"
+
+
 def require_sound(wheel: Path, targets: list[str]) -> None:
     library = read_wheel(wheel)
     if found := list(faults(library, targets)):
         sys.exit("\n  ".join([f"{wheel.name} fails the audit:", *found]))
-    print(f"{wheel.name} passes the audit. It needs {', '.join(library.needed_libraries)}.")
-    for target in targets:
-        for family in FAMILIES:
-            kernels = [k for k in library.kernels if k.target == target and family in k.name]
-            print(
-                f"  {target} {family}: {len(kernels)} kernels, at most "
-                f"{max(kernel.registers for kernel in kernels)} registers and "
-                f"{max(kernel.stack_bytes for kernel in kernels)} bytes of stack a thread",
-                flush=True,
-            )
+    verdict = f"{wheel.name} passes the audit. It needs {', '.join(library.needed_libraries)}."
+    print(verdict, *usage(library, targets), sep="\n  ", flush=True)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,10 @@ class Kernel:
     registers: int
     static_shared_bytes: int
     stack_bytes: int
-    spilled_registers: int | None  # NVIDIA's code objects do not record it.
+    # NVIDIA's code objects record neither. What they spill is part of their stack.
+    vector_spills: int | None = None
+    scalar_spills: int | None = None
+    has_unbounded_stack: bool = False  # Beyond `stack_bytes`, as for recursion.
 
 
 @dataclass(frozen=True)
@@ -46,20 +49,21 @@ def bundled_code_objects(bundles: bytes) -> Iterator[tuple[str, bytes]]:
                 yield name.rpartition("--")[2], bundles[start : start + size]
 
 
-def amd_kernels(bundles: bytes) -> Iterator[Kernel]:
-    for target, code_object in bundled_code_objects(bundles):
-        notes = ELFFile(io.BytesIO(code_object)).get_section_by_name(".note").iter_notes()
-        [metadata] = (note["n_descdata"] for note in notes if note["n_name"] == "AMDGPU")
-        for kernel in msgpack.unpackb(metadata)["amdhsa.kernels"]:
-            yield Kernel(
-                name=kernel[".name"],
-                target=target,
-                warp_size=kernel[".wavefront_size"],
-                registers=kernel[".vgpr_count"],
-                static_shared_bytes=kernel[".group_segment_fixed_size"],
-                stack_bytes=kernel[".private_segment_fixed_size"],
-                spilled_registers=kernel[".vgpr_spill_count"] + kernel[".sgpr_spill_count"],
-            )
+def amd_kernels(target: str, code_object: bytes) -> Iterator[Kernel]:
+    notes = ELFFile(io.BytesIO(code_object)).get_section_by_name(".note").iter_notes()
+    [metadata] = (note["n_descdata"] for note in notes if note["n_name"] == "AMDGPU")
+    for kernel in msgpack.unpackb(metadata)["amdhsa.kernels"]:
+        yield Kernel(
+            name=kernel[".name"],
+            target=target,
+            warp_size=kernel[".wavefront_size"],
+            registers=kernel[".vgpr_count"],
+            static_shared_bytes=kernel[".group_segment_fixed_size"],
+            stack_bytes=kernel[".private_segment_fixed_size"],
+            vector_spills=kernel[".vgpr_spill_count"],
+            scalar_spills=kernel[".sgpr_spill_count"],
+            has_unbounded_stack=kernel[".uses_dynamic_stack"],
+        )
 
 
 def nvidia_kernels(library: Path) -> Iterator[Kernel]:
@@ -70,14 +74,15 @@ def nvidia_kernels(library: Path) -> Iterator[Kernel]:
     for code_object in listing.split("arch = sm_")[1:]:
         target = "sm" + code_object.split()[0]
         for name, registers, stack, shared in re.findall(usage, code_object):
-            yield Kernel(name, target, 32, int(registers), int(shared), int(stack), None)
+            yield Kernel(name, target, 32, int(registers), int(shared), int(stack))
 
 
 def read(library: Path) -> Contents:
     elf = ELFFile(io.BytesIO(library.read_bytes()))
     kernels = []
     if bundles := elf.get_section_by_name(".hip_fatbin"):
-        kernels += list(amd_kernels(bundles.data()))
+        for target, code_object in bundled_code_objects(bundles.data()):
+            kernels += list(amd_kernels(target, code_object))
     if elf.get_section_by_name(".nv_fatbin"):
         kernels += list(nvidia_kernels(library))
     tags = list(elf.get_section_by_name(".dynamic").iter_tags())

@@ -1,6 +1,8 @@
 """Each of the audit's checks can fail. `make wheels` has already seen them pass."""
 
 import dataclasses
+import subprocess
+import sys
 
 import pytest
 from installs import output, release_wheel, run
@@ -16,6 +18,15 @@ __global__ __launch_bounds__(1024) void topk_spilling(volatile float* data) {
   for (int i = 0; i < 200; ++i) held[i] = data[i * 1024 + threadIdx.x];
 #pragma unroll
   for (int i = 0; i < 200; ++i) data[threadIdx.x] = held[i];
+}
+__global__ void topk_indexing(float* data, const int* at) {
+  volatile float held[64];
+  for (int i = 0; i < 64; ++i) held[i] = data[i];
+  data[threadIdx.x] = held[at[threadIdx.x]];
+}
+__global__ void topk_allocating(float* data, int count) {
+  auto* held = static_cast<volatile float*>(__builtin_alloca(count * sizeof(float)));
+  for (int i = 0; i < count; ++i) held[i] = data[i];
 }
 __global__ void copy_oversized(float* data) {
   __shared__ float tile[5000];
@@ -40,7 +51,11 @@ def test_faults_planted_in_real_code_objects_are_found(tmp_path):
     expected = [
         ("searches /opt/rocm/lib",),
         ("has no rotary kernel",),
-        ("topk_spilling", "spills"),
+        ("topk_spilling", "vector registers"),
+        ("topk_spilling", "bytes of stack"),
+        ("topk_indexing", "bytes of stack"),
+        ("topk_allocating", "bytes of stack"),
+        ("topk_allocating", "a stack of unknown size"),
         ("copy_oversized", "may use 69152 bytes of shared memory"),
         ("nameless", "named after none"),
     ]
@@ -62,3 +77,29 @@ def test_a_missing_kernel_or_target_and_a_wrong_width_are_found(target):
     assert "has 16 lanes" in faults_with([dataclasses.replace(first, warp_size=16), *others])
     assert "gfx942: has no topk kernel" in faults_with(library.kernels, [target, "gfx942"])
     assert f"has code for {target}, which was not asked for" in faults_with(library.kernels, [])
+
+
+def test_scalar_spills_are_printed_and_pass():
+    library = audit.read_wheel(release_wheel("gfx950"))
+    kernels = [dataclasses.replace(kernel, scalar_spills=45) for kernel in library.kernels]
+    library = dataclasses.replace(library, kernels=kernels)
+    assert list(audit.faults(library, ["gfx950"])) == []
+    assert {line.split(", ")[-1] for line in audit.usage(library, ["gfx950"])} == {
+        "45 scalar spills"
+    }
+
+
+def test_a_library_that_needs_more_than_glibc_2_34_gets_no_tag(tmp_path, capfd):
+    output(run(sys.executable, "-m", "zipfile", "-e", release_wheel("sm90"), tmp_path / "files"))
+    [library] = (tmp_path / "files").rglob("*.so")
+    # Without F16C, this calls a helper that came with the libgcc of GCC 12.
+    source = tmp_path / "widen.c"
+    source.write_text("float widen(_Float16 value) { return value; }")
+    output(run("gcc", "-shared", "-fPIC", "-shared-libgcc", source, "-o", library))
+    wheel = tmp_path / release_wheel("sm90").name
+    [record] = (tmp_path / "files").rglob("RECORD")
+    output(run(sys.executable, "-m", "zipfile", "-c", wheel, library.parent, record.parent))
+
+    with pytest.raises(subprocess.CalledProcessError):
+        build_wheel.tag_for_manylinux(wheel, tmp_path / "tagged")
+    assert "too-recent versioned symbols" in capfd.readouterr().err

@@ -44,8 +44,10 @@ struct SampledRuns {
   template <int kRunsAtOnce, class Visitor>
   DSA_DEVICE void for_each_score(Visitor visit) const {
     Bytes16 run = runs[0];
+    // Read inside the loop, it would make AMD's compiler keep this object on the stack.
+    const Bytes16 next = runs[1];
 #pragma unroll kRunsAtOnce
-    for (int done = 0; done < kSamplesPerThread; ++done, run = runs[1]) {
+    for (int done = 0; done < kSamplesPerThread; ++done, run = next) {
 #pragma unroll
       for (int i = 0; i < kRun; ++i) visit(Slice<Score>::element(run, i));
     }
