@@ -1,10 +1,13 @@
-"""Builds release wheels into dist/, one for each GPU target, and audits them.
+"""Builds release wheels into dist/, and audits them.
 
-python -m build_scripts.build_wheel sm90 gfx942 gfx950
+python -m build_scripts.build_wheel sm90 gfx942 gfx950 cuda
+
+A GPU target gives a wheel for that target. `cuda` gives one wheel with every NVIDIA target.
 """
 
 import argparse
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -15,6 +18,9 @@ from build_scripts import audit, manifest, targets, toolchains
 
 ROOT = Path(__file__).resolve().parent.parent
 ROCM_FALLBACK = ROOT / "build" / "rocm-fallback"
+EVERY_NVIDIA_TARGET = "cuda"
+# The glibc of RHEL 9, on which SGLang's own wheels install.
+PLATFORM_TAG = f"manylinux_2_34_{platform.machine()}"
 
 
 def rocm_or_fallback() -> toolchains.Rocm:
@@ -26,33 +32,43 @@ def rocm_or_fallback() -> toolchains.Rocm:
     return toolchains.Rocm(ROCM_FALLBACK, ROCM_FALLBACK / "llvm/bin/clang++")
 
 
-def build(target: str, destination: Path) -> Path:
-    if target in targets.known("rocm"):
+def tag_for_manylinux(wheel: Path, folder: Path) -> Path:
+    """Fails if the library needs a newer glibc, libstdc++ or libgcc than the tag promises."""
+    repair = [sys.executable, "-m", "auditwheel", "repair", "--exclude=libtorch_cpu.so"]
+    subprocess.run(
+        [*repair, f"--plat={PLATFORM_TAG}", "--only-plat", "-w", folder, wheel], check=True
+    )
+    [tagged] = folder.iterdir()
+    return tagged
+
+
+def build(name: str, destination: Path) -> Path:
+    built = targets.known("cuda") if name == EVERY_NVIDIA_TARGET else [name]
+    if name in targets.known("rocm"):
         rocm = rocm_or_fallback()
-        script, toolkit = "setup_rocm.py", f"hip{rocm.hip_version}"
-        settings = {"ROCM_PATH": str(rocm.root), "AMDGPU_TARGET": target}
+        script, toolkit, release = "setup_rocm.py", "hip", rocm.hip_version
+        settings = {"ROCM_PATH": str(rocm.root), "AMDGPU_TARGET": name}
     else:
-        script, toolkit = "setup.py", f"cuda{toolchains.cuda_version()}"
-        settings = {"DSA_KERNELS_PLATFORM": "cuda", "TORCH_CUDA_ARCH_LIST": target}
+        script, toolkit, release = "setup.py", "cuda", toolchains.cuda_version()
+        settings = {"DSA_KERNELS_PLATFORM": "cuda", "TORCH_CUDA_ARCH_LIST": ";".join(built)}
+    label = toolkit if name == EVERY_NVIDIA_TARGET else f"{name}.{toolkit}"
 
     with tempfile.TemporaryDirectory() as scratch:
-        version = ["egg_info", f"--tag-build=+{target}.{toolkit}", f"--egg-base={scratch}"]
+        version = ["egg_info", f"--tag-build=+{label}{release}", f"--egg-base={scratch}"]
         setup = [sys.executable, script, "--quiet", *version, "bdist_wheel", "-d", scratch]
         subprocess.run(setup, cwd=ROOT, env=os.environ | settings, check=True)
-        # Tags the wheel with the oldest manylinux that has the glibc and libstdc++ it needs.
-        repair = [sys.executable, "-m", "auditwheel", "repair", "--exclude=libtorch_cpu.so"]
         [untagged] = Path(scratch).glob("*.whl")
-        subprocess.run([*repair, "--only-plat", "-w", f"{scratch}/tagged", untagged], check=True)
-        [wheel] = Path(scratch, "tagged").iterdir()
-        audit.require_sound(wheel, [target])
+        wheel = tag_for_manylinux(untagged, Path(scratch, "tagged"))
+        audit.require_sound(wheel, built)
         destination.mkdir(exist_ok=True)
-        for outdated in destination.glob(f"dsa_kernels-*+{target}.*.whl"):
+        for outdated in destination.glob(f"dsa_kernels-*+{label}*.whl"):
             outdated.unlink()
         return Path(shutil.move(wheel, destination))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("targets", nargs="+", choices=[each.name for each in manifest.TARGETS])
-    wheels = [build(target, ROOT / "dist") for target in parser.parse_args().targets]
+    choices = [*(target.name for target in manifest.TARGETS), EVERY_NVIDIA_TARGET]
+    parser.add_argument("targets", nargs="+", choices=choices)
+    wheels = [build(name, ROOT / "dist") for name in parser.parse_args().targets]
     print(*wheels, sep="\n")

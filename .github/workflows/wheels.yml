@@ -12,19 +12,28 @@ permissions:
 jobs:
   build:
     name: ${{ matrix.name }}
-    runs-on: ubuntu-24.04
+    runs-on: ${{ matrix.runner }}
     strategy:
       fail-fast: false
       matrix:
+        # The images are Ubuntu 22.04. The headers of 24.04 make a library need glibc 2.38, which
+        # `make wheels` refuses.
         include:
           - name: cuda13
+            runner: ubuntu-24.04
             image: nvidia/cuda:13.0.2-devel-ubuntu22.04
-            wheels: sm90
+            wheels: sm90 cuda
+          - name: cuda13-aarch64
+            runner: ubuntu-24.04-arm
+            image: nvidia/cuda:13.0.2-devel-ubuntu22.04
+            wheels: cuda
           - name: rocm7.2
+            runner: ubuntu-24.04
             image: rocm/dev-ubuntu-22.04:7.2
             wheels: gfx942 gfx950
           - name: rocm10
-            image: rocm/pytorch:rocm10.0_ubuntu24.04_py3.12_pytorch_release_2.12.0
+            runner: ubuntu-24.04
+            image: rocm/dev-ubuntu-22.04:10.0.0-full
             wheels: gfx942 gfx950
     steps:
       - uses: actions/checkout@v4

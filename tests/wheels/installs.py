@@ -12,7 +12,7 @@ HERE = Path(__file__).resolve().parent
 # pytest's arguments for a pass over every op on the CPU backend.
 CPU_TESTS = [
     "-qm",
-    "not gpu and not host_run",
+    "not gpu and not host_run and not exhaustive",
     *(
         str(file)
         for pattern in ("topk_arguments", "topk_mappings", "metadata_copy*", "rotary*")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from installs import CPU_TESTS, ROOT, install, output, release_wheel, run
 
-from build_scripts import audit, code_objects, manifest
+from build_scripts import audit, code_objects, manifest, toolchains
 
 OPS = re.findall(r"^DSA_OP\(\s*(\w+)", (ROOT / "csrc/ops/schemas.def").read_text(), re.MULTILINE)
 
@@ -54,26 +54,48 @@ def test_one_wheel_passes_the_cpu_tests_under_each_torch(tmp_path, age):
     output(installed.run("-m", "pytest", *CPU_TESTS, ROOT / "tests/test_upstream.py"))
 
 
-def test_the_sdist_compiles_for_sm80_and_sm100_under_the_oldest_torch(tmp_path):
+def test_the_sdist_compiles_with_the_oldest_torch_cmake_and_gcc(tmp_path):
+    python = python_of("oldest")
+    path = f"{python.parent}:{os.environ['PATH']}"
+    rules = (ROOT / "CMakeLists.txt").read_text()
+    [cmake] = re.findall(r"cmake_minimum_required\(VERSION (\S+)\)", rules)
+    [gcc] = re.findall(r"needs GCC (\d+) or later", rules)
+    assert output(run("cmake", "--version", PATH=path)).startswith(f"cmake version {cmake}.")
+
     output(run(sys.executable, "setup.py", "sdist", "-d", tmp_path))
     [sdist] = tmp_path.glob("*.tar.gz")
-    python = python_of("oldest")
     installed = install(
         sdist,
         tmp_path / "site",
         "--no-build-isolation",
         python=python,
-        PATH=f"{python.parent}:{os.environ['PATH']}",
-        TORCH_CUDA_ARCH_LIST="8.0;10.0+PTX",
+        PATH=path,
+        CXX=f"g++-{gcc}",
+        TORCH_CUDA_ARCH_LIST="8.0;10.0;12.1+PTX",
     )
-    assert_works(installed, "cuda", ["sm80", "sm100"])
-    assert list(audit.faults(code_objects.read(installed.library), ["sm80", "sm100"])) == []
+    built = ["sm80", "sm100", "sm121"]
+    assert_works(installed, "cuda", built)
+    assert list(audit.faults(code_objects.read(installed.library), built)) == []
+    output(installed.run("-m", "pytest", *CPU_TESTS))
 
 
-def test_a_git_url_builds_in_isolation_without_nvcc(tmp_path):
+def test_a_git_url_builds_in_isolation_with_nvcc_and_the_systems_cmake(tmp_path):
     python = python_of("newest")
     constraints = tmp_path / "constraints.txt"  # So that pip downloads no third torch.
     constraints.write_text(f"torch=={torch_version(python)}")
+    installed = install(
+        f"git+{ROOT.as_uri()}",
+        tmp_path / "site",
+        f"--build-constraint={constraints}",
+        python=python,
+        PATH="/usr/bin",
+        CUDACXX=toolchains.require_nvcc(),
+    )
+    assert_works(installed, "cuda", ["sm90"])
+
+
+def test_a_git_url_builds_the_cpu_backend_without_nvcc(tmp_path):
+    python = python_of("newest")
     programs = tmp_path / "bin"
     programs.mkdir()
     for program in Path("/usr/bin").iterdir():
@@ -82,9 +104,9 @@ def test_a_git_url_builds_in_isolation_without_nvcc(tmp_path):
     installed = install(
         f"git+{ROOT.as_uri()}",
         tmp_path / "site",
-        f"--build-constraint={constraints}",
+        "--no-build-isolation",
         python=python,
-        PATH=programs,
+        PATH=f"{python.parent}:{programs}",
         CUDA_HOME=tmp_path,
     )
     assert_works(installed, "cpu", [])
@@ -117,8 +139,8 @@ def test_leftovers_in_a_checkout_stay_out_of_its_wheel(tmp_path):
 @pytest.mark.parametrize("target", ["sm90", "gfx942", "gfx950"])
 def test_release_wheels_are_named_for_their_target_and_need_only_torch(target):
     wheel = release_wheel(target)
-    name = rf"dsa_kernels-{manifest.VERSION}\+{target}\.(cuda|hip)[\d.]+-py3-none-manylinux_.*"
-    assert re.fullmatch(name, wheel.name)
+    version = rf"{manifest.VERSION}\+{target}\.(cuda|hip)[\d.]+"
+    assert re.fullmatch(rf"dsa_kernels-{version}-py3-none-manylinux_2_34_x86_64\.whl", wheel.name)
     with zipfile.ZipFile(wheel) as archive:
         [metadata] = (archive.read(name) for name in archive.namelist() if "METADATA" in name)
     assert re.findall(r"^Requires-Dist: ([^;\n]+)$", metadata.decode(), re.M) == ["torch>=2.10"]
