@@ -4,6 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # Installed only if $(PYTHON) has no torch. The wheel itself takes any torch from 2.10.
 TORCH ?= torch==2.13.0
+# GPU targets, or `cuda` for one wheel with every NVIDIA target.
 WHEELS ?= sm90 gfx942 gfx950
 # Passed on to the program that a target runs: make demo ARGS="--scores scores.pt"
 ARGS ?=
@@ -18,13 +19,19 @@ BUILD_INPUTS := CMakeLists.txt pyproject.toml setup.py build_scripts csrc python
 
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: demo test lint lint-ci bench wheels test-wheels test-asan test-sglang sanitize soak
-.PHONY: validate clean FORCE
+.PHONY: demo test test-exhaustive test-all lint lint-ci bench wheels test-wheels test-asan
+.PHONY: test-sglang sanitize soak validate clean FORCE
 
 demo: $(VENV)/installed
 	$(RUN) python -m dsa_kernels $(ARGS)
 
 test: $(VENV)/extra-test
+	$(RUN) python -m pytest -m "not exhaustive" $(ARGS)
+
+test-exhaustive: $(VENV)/extra-test
+	$(RUN) python -m pytest -m exhaustive $(ARGS)
+
+test-all: $(VENV)/extra-test
 	$(RUN) python -m pytest $(ARGS)
 
 lint: $(VENV)/group-lint
@@ -35,7 +42,7 @@ lint: $(VENV)/group-lint
 
 lint-ci: build/actionlint/ready
 	PATH="$(abspath build/actionlint/bin):$$PATH" actionlint
-	build/actionlint/bin/shellcheck .ci/run build_scripts/*.sh
+	build/actionlint/bin/shellcheck .ci/run build_scripts/*.sh tests/wheels/*.sh
 
 bench: $(VENV)/installed
 	$(RUN) python -m benchmarks $(ARGS)
@@ -44,7 +51,7 @@ wheels: $(VENV)/group-build $(VENV)/group-release
 	$(RUN) python -m build_scripts.build_wheel $(WHEELS)
 
 test-wheels: wheels $(VENV)/extra-test build/torch-oldest/ready build/torch-newest/ready \
-             build/hip-runtime/ready
+             build/hip-runtime/ready build/amd-llvm-7.2/ready build/amd-llvm-10/ready
 	$(RUN) python -m pytest tests/wheels $(ARGS)
 
 test-asan: $(VENV)/extra-test
@@ -76,12 +83,22 @@ $(VENV)/created:
 	$(PYTHON) -m build_scripts.create_venv "$(VENV)" "$(TORCH)"
 	touch $@
 
-build/torch-oldest/ready: REQUIREMENT := torch==2.10.0
+build/torch-oldest/ready: REQUIREMENT := torch==2.10.0 "cmake==3.24.*"
 build/torch-newest/ready: REQUIREMENT := torch
 build/torch-%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet "pip>=25.3"
 	$(@D)/bin/python -m pip install --quiet --upgrade --group build $(REQUIREMENT) hypothesis numpy pytest
+	touch $@
+
+# AMD's own builds of LLVM.
+build/amd-llvm-7.2/ready: | $(VENV)/created
+	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) "rocm-llvm-python==7.2.2.*"
+	touch $@
+
+build/amd-llvm-10/ready: | $(VENV)/created
+	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) "rocm-bindings-compiler==10.0.*"
+	bash tests/wheels/fake_rocm_compression.sh $(@D)/rocm/bindings/llvm
 	touch $@
 
 # A real libamdhip64 to load the ROCm wheels against.
