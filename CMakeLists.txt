@@ -83,6 +83,8 @@ if(DSA_PLATFORM STREQUAL "cuda")
     CUDA_VISIBILITY_PRESET hidden)
   # Before 3.25.2, CMake takes CUDA_STANDARD 20 without giving it to nvcc.
   target_compile_options(common_ops PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--threads=0>")
+  # Uncompressed, the code objects and their line tables take 10 MB for each target.
+  target_compile_options(common_ops PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--compress-mode=size>")
   target_link_options(common_ops PRIVATE LINKER:--exclude-libs,ALL)
 endif()
 
