@@ -19,6 +19,8 @@ class Contender:
     bind: Callable[[Any, Any], Call]  # (that module, a workload) to the call that is timed.
     needs_gpu: bool = False
     context: Callable[[], AbstractContextManager[None]] = nullcontext
+    # What it is given beyond a workload's job, in words. Empty if nothing.
+    padding: Callable[[Any], str] = lambda _: ""
 
 
 class Workload(ABC):

@@ -87,4 +87,7 @@ def measure(case: Case, name: str, workload: Workload, device: str) -> Result:
     if right and name in OURS and case.idempotent:
         # Back-to-back launches overlap, which can show a race that a single call hides.
         right = workload.is_right(output, bit_for_bit=True)
-    return result("ok" if right else "wrong", round(us, 3), host_us and round(host_us, 3))
+    times = round(us, 3), host_us and round(host_us, 3)
+    if right and (padding := contender.padding(workload)):
+        return result("padded", *times, note=padding)
+    return result("ok" if right else "wrong", *times)

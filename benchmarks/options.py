@@ -6,17 +6,25 @@ from pathlib import Path
 
 from benchmarks.results import CONTENDERS, SETS, Run
 
+DEFAULT_JSON = Path("build/benchmark.json")
+
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks", description="Checks, then times, each kernel and its peers."
     )
     parser.add_argument(
-        "--set", nargs="+", choices=SETS, dest="sets", help="sets of cases (default: all)"
+        "--set",
+        nargs="+",
+        action="extend",
+        choices=SETS,
+        dest="sets",
+        help="sets of cases (default: all)",
     )
     parser.add_argument(
         "--case",
         nargs="+",
+        action="extend",
         metavar="TEXT",
         dest="cases",
         help="only cases whose name holds all the words of some TEXT, such as 'decode 8x128K'",
@@ -24,6 +32,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser.add_argument(
         "--contender",
         nargs="+",
+        action="extend",
         choices=CONTENDERS,
         dest="contenders",
         help="only these (default: all but flashinfer)",
@@ -35,7 +44,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser.add_argument(
         "--json",
         type=Path,
-        default=Path("build/benchmark.json"),
+        default=DEFAULT_JSON,
         metavar="FILE",
         help="rewritten after each measurement (default: %(default)s)",
     )

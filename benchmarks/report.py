@@ -44,6 +44,14 @@ def _times(run: Run, set_name: str) -> str:
     return table(header, map(row, run.cases(set_name)), numeric=True)
 
 
+def _padding(run: Run, set_name: str) -> Iterator[str]:
+    if padded := [result for result in _measured(run, set_name) if result.status == "padded"]:
+        yield "A time marked `padded` is for more work than ours, and counts in no speedup:"
+        yield "\n".join(
+            as_text(f"- {r.case}: {CONTENDERS[r.contender]} is {r.note}.") for r in padded
+        )
+
+
 def _host_times(run: Run, set_name: str) -> Iterator[str]:
     timed = [result for result in _measured(run, set_name) if result.host_us]
     if not timed:
@@ -78,6 +86,7 @@ def section(run: Run, file_name: str) -> Iterator[str]:
         if run.cases(set_name):
             yield f"### {title}"
             yield _times(run, set_name)
+            yield from _padding(run, set_name)
             yield from _host_times(run, set_name)
 
 
@@ -89,7 +98,8 @@ def headline(runs: Sequence[Run]) -> str:
             on_gpu = run.environment["device"] == "cuda"
             if not ratios or not (on_gpu or set_name == "serving"):
                 continue
-            peers = [name for name in _columns(_measured(run, set_name)) if name in PEERS]
+            compared = (r for r in _measured(run, set_name) if r.status != "padded")
+            peers = [name for name in _columns(compared) if name in PEERS]
             rows.append(
                 [
                     f"{title} ({len(ratios)})",

@@ -24,7 +24,8 @@ PEERS = {
 }
 CONTENDERS = {"floor": "Floor", **OURS, **PEERS}
 
-Status = Literal["ok", "wrong", "refused", "absent", "failed", "crashed"]
+# A padded contender was right, but had more work than ours, so no speedup is taken over it.
+Status = Literal["ok", "padded", "wrong", "refused", "absent", "failed", "crashed"]
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import argparse
 import faulthandler
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -23,15 +23,16 @@ HANG_SECONDS = 60
 CRASHES_ALLOWED = 3
 
 
-def select_cases(chosen: argparse.Namespace, device: str) -> list[Case]:
-    def is_named(case: Case) -> bool:
-        words = set(case.name.lower().split())
-        return any(words.issuperset(text.lower().split()) for text in chosen.cases)
+def is_named(case: Case, texts: Sequence[str]) -> bool:
+    words = set(case.name.lower().split())
+    return any(words.issuperset(text.lower().split()) for text in texts)
 
+
+def select_cases(chosen: argparse.Namespace, device: str) -> list[Case]:
     if not chosen.sets and not chosen.cases:
         return [case for case in CASES if device == "cuda" or case.elements <= CPU_ELEMENTS]
     in_sets = [case for case in CASES if not chosen.sets or case.set in chosen.sets]
-    return [case for case in in_sets if not chosen.cases or is_named(case)]
+    return [case for case in in_sets if not chosen.cases or is_named(case, chosen.cases)]
 
 
 def select_jobs(chosen: argparse.Namespace, device: str) -> list[Job]:
@@ -43,6 +44,28 @@ def select_jobs(chosen: argparse.Namespace, device: str) -> list[Job]:
         for name, contender in case.contenders.items()
         if name in names and (device == "cuda" or not contender.needs_gpu)
     ]
+
+
+def idle_options(chosen: argparse.Namespace, jobs: Sequence[Job], device: str) -> Iterator[str]:
+    """Each option that has no effect on these jobs, and why."""
+    cases, names = {case for case, _ in jobs}, {name for _, name in jobs}
+    for name in chosen.sets or []:
+        if not any(case.set == name for case in cases):
+            yield f"--set {name}: the other filters leave none of its cases"
+    for text in chosen.cases or []:
+        if not any(is_named(case, [text]) for case in cases):
+            yield f"--case {text!r}: it matches no case that the other filters leave"
+    asked = {f"--contender {name}": name for name in chosen.contenders or []}
+    asked |= {"--flashinfer": "flashinfer"} if chosen.flashinfer else {}
+    for option, name in asked.items():
+        if name not in names:
+            yield f"{option}: it runs none of the chosen cases on {device}"
+    if chosen.compile_only:
+        json = chosen.json != options.DEFAULT_JSON
+        given = {"--json": json, "--baseline": chosen.baseline, "--note": chosen.note}
+        yield from (f"{flag}: --compile-only measures nothing" for flag in given if given[flag])
+    elif chosen.baseline and {c.name for c in cases}.isdisjoint(Run.load(chosen.baseline).cases()):
+        yield "--baseline: it has none of the chosen cases"
 
 
 class Progress:
@@ -114,6 +137,8 @@ def main(arguments: Sequence[str]) -> None:
     if not jobs:
         known = ", ".join(case.name for case in CASES)
         sys.exit(f"No case and contender on {device} match the filters. The cases are: {known}")
+    for idle in idle_options(chosen, jobs, device):
+        print(f"No effect from {idle}.", file=sys.stderr)
     if device == "cuda":
         torch.cuda.synchronize()  # Starts the GPU runtime before any thread does.
     if chosen.compile_only:

@@ -124,6 +124,11 @@ def pytorch(_: Any, w: TopkWorkload) -> Call:
     return call
 
 
+def pytorch_padding(w: TopkWorkload) -> str:
+    given, live = len(w.scores) * int((w.starts + w.lengths).max()), int(w.lengths.sum())
+    return f"given {given:,} scores where the rows hold {live:,}" if given > live else ""
+
+
 CONTENDERS = {
     "floor": Contender("torch", floor),
     "ours": Contender("dsa_kernels", ours),
@@ -138,5 +143,5 @@ CONTENDERS = {
     "deepselect": Contender("sglang.kernels.ops.attention.deep_select", deepselect, needs_gpu=True),
     "flashinfer": Contender("flashinfer.topk", flashinfer, needs_gpu=True),
     "sgl-kernel": Contender("sgl_kernel", sgl_kernel, needs_gpu=True),
-    "torch": Contender("torch", pytorch),
+    "torch": Contender("torch", pytorch, padding=pytorch_padding),
 }

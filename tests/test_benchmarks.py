@@ -63,8 +63,36 @@ def test_built_in_contenders_are_right_and_timed(case, device):
     workload = case.workload(device)
     for name in case.contenders.keys() & {*OURS, "floor", "torch"}:
         result = measure(case, name, workload, device)
-        assert (name, result.status, result.note) == (name, "ok", "")
+        is_padded = name == "torch" and isinstance(case, topk.TopkCase)
+        assert (name, result.status) == (name, "padded" if is_padded else "ok")
         assert result.us > 0
+
+
+@pytest.mark.parametrize(
+    ("case", "status", "note"),
+    [
+        (replace(PAGED, lengths=(5000, 5000)), "ok", ""),
+        (PAGED, "padded", "given 10,000 scores where the rows hold 8,000"),
+        (
+            replace(RAGGED, lengths=(5000, 5000)),
+            "padded",
+            "given 10,004 scores where the rows hold 10,000",
+        ),
+    ],
+    ids=["even", "lengths", "starts"],
+)
+def test_no_speedup_is_taken_over_pytorch_with_more_work(case, status, note):
+    results = [measure(case, name, case.workload("cpu"), "cpu") for name in ("ours", "torch")]
+    assert (results[1].status, results[1].note) == (status, note)
+    assert (Run({}, results).speedup(case.name) is None) == (status == "padded")
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("benchmarks/runs/*.json")), ids=lambda f: f.name)
+def test_recorded_runs_mark_pytorch_on_uneven_rows(file):
+    timed = [r for r in Run.load(file).results if r.contender == "torch" and r.us]
+    cases = [BY_NAME[r.case] for r in timed if isinstance(BY_NAME[r.case], topk.TopkCase)]
+    uneven = [case.name for case in cases if len(set(case.lengths)) > 1 or case.unaligned]
+    assert [r.case for r in timed if r.status == "padded"] == uneven
 
 
 @pytest.mark.gpu
@@ -144,6 +172,27 @@ def test_filters():
     assert ("decode 1x8K", "flashinfer") in jobs("cuda", "--flashinfer")
     assert ("prefill 4096x128K", "ours") not in jobs("cpu")
     assert ("prefill 4096x128K", "ours") in jobs("cpu", "--set", "serving")
+    for arguments in ("--set hard copy", "--case ties mla", "--contender ours torch"):
+        flag, first, second = arguments.split()
+        assert jobs("cpu", flag, first, flag, second) == jobs("cpu", flag, first, second)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "idle"),
+    [
+        ("--set hard --case ties --contender ours --note x --baseline {run}", []),
+        ("--case ties tise", ["--case 'tise'"]),
+        ("--set hard rotary --case ties", ["--set rotary"]),
+        ("--contender ours sglang --flashinfer", ["--contender sglang", "--flashinfer"]),
+        ("--set rotary --baseline {run}", ["--baseline"]),
+        ("--compile-only --json x --baseline {run} --note x", ["--json", "--baseline", "--note"]),
+    ],
+)
+def test_options_without_effect_are_found(tmp_path, arguments, idle):
+    Run({}, [Result("hard", "ties 8x128K", "torch", "ok", 1.0)]).save(tmp_path / "run.json")
+    chosen = options.parse([word.format(run=tmp_path / "run.json") for word in arguments.split()])
+    found = runner.idle_options(chosen, runner.select_jobs(chosen, "cpu"), "cpu")
+    assert [line.partition(":")[0] for line in found] == idle
 
 
 def test_a_run_outlives_a_contender_that_kills_the_process(tmp_path):
@@ -154,7 +203,7 @@ def test_a_run_outlives_a_contender_that_kills_the_process(tmp_path):
         "    torch.Tensor.topk = lambda *arguments, **keywords: os._exit(9)\n"
     )
     search_path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
-    arguments = ["--device", "cpu", "--case", "1x8K", "--json", tmp_path / "run.json"]
+    arguments = ["--device", "cpu", "--case", "1x8K", "typo", "--json", tmp_path / "run.json"]
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks", *arguments],
         cwd=ROOT,
@@ -163,6 +212,7 @@ def test_a_run_outlives_a_contender_that_kills_the_process(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stderr
+    assert "No effect from --case 'typo'" in done.stderr
     assert "3/3 copy 1x8K x3" in done.stdout
     run = Run.load(tmp_path / "run.json")
     assert run.environment["torch"] == torch.__version__
@@ -180,6 +230,7 @@ def made_up_run():
             Result("serving", "won", "ours", "ok", 1.0),
             Result("serving", "won", "sglang", "ok", 8.0),
             Result("serving", "won", "deepselect", "wrong", 0.1),
+            Result("serving", "won", "torch", "padded", 0.2, note="given 9 scores"),
             Result("serving", "behind", "ours", "ok", 4.0),
             Result("serving", "behind", "sglang", "ok", 6.0),
             Result("serving", "behind", "deepselect", "ok", 2.0),
@@ -228,8 +279,9 @@ def test_the_report_fills_the_marked_places(tmp_path):
     assert headline.startswith("before\n") and headline.endswith("\nafter\n")
     assert "stale" not in headline
     assert r"| GPU \| \<b\>\$1\</b\> | SGLang, DeepSelect | 2.00x | 0.50x |" in headline
-    assert "| won | 1.0 | 8.0 | 0.1 wrong | 8.00 |" in page.read_text()
-    assert "| behind | 4.0 | 6.0 | 2.0 | 0.50 (lost) |" in page.read_text()
+    assert "| won | 1.0 | 8.0 | 0.1 wrong | 0.2 padded | 8.00 |" in page.read_text()
+    assert "- won: PyTorch is given 9 scores." in page.read_text()
+    assert "| behind | 4.0 | 6.0 | 2.0 | - | 0.50 (lost) |" in page.read_text()
     assert "Not installed: sglang-kernel." in page.read_text()
     assert (tmp_path / report.CHART).read_bytes().startswith(b"\x89PNG")
 
