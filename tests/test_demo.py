@@ -4,11 +4,10 @@ import sys
 import pytest
 import torch
 
-from dsa_kernels import _demo, _info, _saved_scores
+from dsa_kernels import _demo, _info
 from dsa_kernels.__main__ import main
 
 SCORES = torch.randn(4, 300, generator=torch.Generator().manual_seed(0))
-LENGTHS = torch.tensor([300, 0, 5, 200])
 
 
 @pytest.fixture
@@ -46,74 +45,74 @@ def test_a_wrong_result_fails_and_is_not_timed(save, capsys, monkeypatch):
     assert "torch.topk" not in output
 
 
-SAVED_FORMS = {
-    "plain": (SCORES, SCORES),
-    "one row": (SCORES[1], SCORES[1:2]),
-    "batch of queries": (SCORES.view(2, 2, 300), SCORES),
-    "transposed": (SCORES.T.contiguous().T, SCORES),
-    "column slice": (SCORES[:, 1:200], SCORES[:, 1:200]),
-    "every other column": (SCORES[:, ::2], SCORES[:, ::2]),
-    "parameter": (torch.nn.Parameter(SCORES), SCORES),
-    "bfloat16": (SCORES.bfloat16(), SCORES.bfloat16()),
-    "float64": (SCORES.double(), SCORES),
-    "float8": (SCORES.to(torch.float8_e4m3fn), SCORES.to(torch.float8_e4m3fn).float()),
-    "dict": ({"step": 3, "weights": SCORES * 2, "logits": SCORES}, SCORES),
-    "nested": ({"layers": [{"x": SCORES, "ids": torch.arange(4)}]}, SCORES),
-}
-
-
-@pytest.mark.parametrize(("content", "rows"), SAVED_FORMS.values(), ids=SAVED_FORMS)
-def test_scores_as_users_save_them(save, capsys, content, rows):
-    file = save(content)
-    scores, lengths = _saved_scores.load(file, None)
-    assert (scores.dtype, lengths) == (rows.dtype, None)
-    assert torch.equal(scores, rows)
-    assert main(["--scores", str(file), "-k", "16"]) == 0
-    assert "equal to the reference" in capsys.readouterr().out
-
-
-def test_a_key_picks_scores_and_the_lengths_beside_them(save):
-    file = save({"a": {"scores": -SCORES}, "b": {"scores": SCORES, "seq_lens": LENGTHS}})
-    scores, lengths = _saved_scores.load(file, "b.scores")
-    assert torch.equal(scores, SCORES)
-    assert lengths.tolist() == LENGTHS.tolist()
-    assert _saved_scores.load(file, "a.scores")[1] is None
-    assert main(["--scores", str(file), "--key", "b.scores"]) == 0
-
-
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("arguments", "message"),
     [
-        ({"step": 3}, "holds no tensor"),
-        ([SCORES, SCORES], "with --key: ['0', '1']"),
-        (SCORES.long(), "must be floating point, but are torch.int64"),
-        (SCORES[:0], "have shape [0, 300]"),
-        (SCORES[0, 0], "have shape []"),
-        (SCORES.to_sparse(), "dense"),
-        (torch.nn.Linear(2, 2), "holds only tensors"),
-        ({"scores": SCORES, "lengths": LENGTHS[:3]}, "for each of the 4 rows"),
-        ({"scores": SCORES, "lengths": LENGTHS + 1}, "reaches 301, past the 300 columns"),
+        ("-k 2049", "-k must be from 1 to 2048"),
+        ("-k 0", "-k must be from 1 to 2048"),
+        ("info --scores x", "info takes no options, but got --scores"),
+        ("info -k 2048 --key x", "info takes no options, but got --key, -k"),
+        ("--key x", "--key needs --scores"),
+        ("--lengths x", "--lengths needs --scores"),
+        ("--starts x", "--starts needs --scores"),
     ],
 )
-def test_unusable_content_is_explained(save, capsys, content, message):
-    assert main(["--scores", str(save(content))]) == 2
+def test_an_option_that_cannot_be_honoured_is_refused(capsys, arguments, message):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments.split())
     assert message in capsys.readouterr().err
 
 
-def test_unusable_files_are_explained(tmp_path, save, capsys):
-    (tmp_path / "text").write_text("1.0 2.0 3.0")
-    (tmp_path / "cut").write_bytes(save(SCORES).read_bytes()[:-100])
-    for name, message in [
-        ("missing", "No such file"),
-        (".", "Is a directory"),
-        ("text", "not a file from torch.save"),
-        ("cut", "not a file from torch.save"),
-    ]:
-        assert main(["--scores", str(tmp_path / name)]) == 2
-        assert message in capsys.readouterr().err
+def test_the_winners_come_from_the_saved_window(save, capsys):
+    file = save({"scores": torch.arange(100.0), "ks": 10, "ke": 30})
+    assert main(["--scores", str(file), "-k", "3"]) == 0
+    assert "positions [17, 18, 19]" in capsys.readouterr().out
 
 
-def test_k_out_of_range_is_refused(capsys):
-    with pytest.raises(SystemExit):
-        main(["-k", "2049"])
-    assert "-k must be from 1 to 2048" in capsys.readouterr().err
+@pytest.fixture
+def run_at_a_cost(save, capsys, monkeypatch):
+    """Runs the demo on a clock by which torch.topk costs 1 a score, and `call_cost` a call."""
+
+    def run(call_cost, **windows):
+        given = []
+
+        def microseconds(calls, device):
+            batches = [call.func.__self__ for call in calls if hasattr(call, "func")]
+            given.append(batches)
+            return sum(batch.numel() + call_cost for batch in batches) or 10.0
+
+        monkeypatch.setattr(_demo, "_microseconds", microseconds)
+        assert main(["--scores", str(save({"scores": SCORES, **windows})), "-k", "16"]) == 0
+        return capsys.readouterr().out, given[1:]
+
+    return run
+
+
+def test_torch_gets_the_windows_that_we_read(run_at_a_cost):
+    output, (batches, *_) = run_at_a_cost(0, lengths=[20, 16, 290, 20], starts=[7, 0, 10, 0])
+    short, long = (batch.cpu() for batch in batches)
+    assert torch.equal(short, torch.stack([SCORES[0, 7:27], SCORES[3, :20]]))
+    assert torch.equal(long, SCORES[2:3, 10:])
+    assert "torch.topk 330.0 us (33.0x)" in output
+    assert "the 330 scores of the 3 row(s) longer than k; torch.topk in 2 call(s)\n" in output
+
+
+@pytest.mark.parametrize(
+    ("call_cost", "time", "work"),
+    [
+        (0, "350.0", "3 call(s)\n"),
+        (100, "560.0", "2 call(s), padded to 360 "),
+        (1000, "1,900.0", "1 call(s), padded to 900 "),
+    ],
+)
+def test_padding_counts_only_where_it_helps_torch(run_at_a_cost, call_cost, time, work):
+    output, _ = run_at_a_cost(call_cost, lengths=[20, 30, 300, -1])
+    assert f"torch.topk {time} us" in output
+    assert f"the 350 scores of the 3 row(s) longer than k; torch.topk in {work}" in output
+
+
+def test_rows_that_we_do_not_read_are_not_compared(save, capsys):
+    assert main(["--scores", str(save(SCORES)), "-k", "300"]) == 0
+    output = capsys.readouterr().out
+    assert "no row is longer than k" in output
+    assert "torch.topk" not in output

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dsa_kernels import _demo, _info, _saved_scores
+from dsa_kernels._saved_files import UnusableFile
 from dsa_kernels._topk import MAX_K
 
 
@@ -21,28 +22,41 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "--scores",
         type=Path,
         metavar="FILE",
-        help="saved with torch.save: a tensor [..., keys], or a dict or list that holds one",
+        help="from torch.save, or .npy, .npz or .safetensors: scores [..., keys], alone or beside "
+        "their lengths and starts",
     )
     parser.add_argument("--key", help="the tensor to take, when FILE holds several")
-    parser.add_argument("-k", type=int, default=MAX_K, help="winners a row (default: %(default)s)")
+    parser.add_argument("--lengths", metavar="KEY", help="the entry of FILE that holds the lengths")
+    parser.add_argument("--starts", metavar="KEY", help="the entry of FILE that holds the starts")
+    parser.add_argument("-k", type=int, help=f"winners a row (default: {MAX_K})")
     options = parser.parse_args(arguments)
+    keys = {"--key": options.key, "--lengths": options.lengths, "--starts": options.starts}
+    flags = {"--scores": options.scores, **keys, "-k": options.k}
+    given = [flag for flag, value in flags.items() if value is not None]
     if options.command == "info":
+        if given:
+            parser.error(f"info takes no options, but got {', '.join(given)}")
         print(_info.report())
         return 0
-    if not 1 <= options.k <= MAX_K:
-        parser.error(f"-k must be from 1 to {MAX_K}, but is {options.k}")
-    if options.scores is None and options.key is not None:
-        parser.error("--key needs --scores")
+    k = MAX_K if options.k is None else options.k
+    if not 1 <= k <= MAX_K:
+        parser.error(f"-k must be from 1 to {MAX_K}, but is {k}")
+    for flag in keys:
+        if flag in given and options.scores is None:
+            parser.error(f"{flag} needs --scores")
 
     try:
         if options.scores is None:
-            scores, lengths = _demo.indexer_like_scores(), None
-        else:
-            scores, lengths = _saved_scores.load(options.scores, options.key)
-        return 0 if _demo.run(scores, lengths, options.k) else 1
-    except _saved_scores.UnusableFile as error:
+            return 0 if _demo.run(_demo.indexer_like_scores(), None, None, k) else 1
+        saved = _saved_scores.load(options.scores, options.key, options.lengths, options.starts)
+        for note in saved.notes:
+            print(f"note      {note}")
+        if saved.unused:
+            print(f"unused    {', '.join(map(repr, saved.unused))}")
+        return 0 if _demo.run(saved.scores, saved.lengths, saved.starts, k) else 1
+    except UnusableFile as error:
         print(f"--scores {options.scores}: {error}", file=sys.stderr)
-    except RuntimeError as error:  # An op's refusal, which says what it expected.
+    except (RuntimeError, ValueError) as error:  # An op's refusal, which says what it expected.
         print(error, file=sys.stderr)
     return 2
 
