@@ -4,6 +4,12 @@ import torch
 from backends import BACKENDS, TOPK_BACKENDS
 
 
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "exhaustive: the part of a sweep that `make test` leaves out"
+    )
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no GPU")

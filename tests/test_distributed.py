@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from dsa_kernels import distributed, reference
+from sweeps import sweep
 
 WIDTH = 9001
 LENGTHS = [WIDTH, 8999, 4097, 2049, 2048, 300, 65, 1, 0, -3]
@@ -109,7 +110,7 @@ def run_rank(rank, ranks, folder):
             dist.barrier()
 
 
-@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize("ranks", sweep([2, 4], quick=[2]))
 def test_gloo(ranks, tmp_path):
     torch.multiprocessing.spawn(run_rank, args=(ranks, tmp_path), nprocs=ranks)
 

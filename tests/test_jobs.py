@@ -1,15 +1,18 @@
 """The workloads of soak.py and sanitize.py are right, and their checks can fail."""
 
 import random
+from itertools import islice
 
 import pytest
 
 import sanitize
 import soak
+from sweeps import sweep
 
 
-def test_the_sanitizers_jobs_pass_on_the_cpu():
-    for job in [*sanitize.topk_jobs(), *sanitize.other_jobs()]:
+@pytest.mark.parametrize("topk_jobs", sweep([4, None], quick=[4]))
+def test_the_sanitizers_jobs_pass_on_the_cpu(topk_jobs):
+    for job in [*islice(sanitize.topk_jobs(), topk_jobs), *sanitize.other_jobs()]:
         sanitize.check(job, "cpu")
     job.launch = lambda *tensors: None
     with pytest.raises(AssertionError, match="wrong: rotary"):

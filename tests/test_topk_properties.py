@@ -1,9 +1,11 @@
 """Every form agrees with the reference on arbitrary bits, windows, strides, k and page sizes."""
 
+import pytest
 import torch
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from sweeps import sweep
 from topk_checks import INT32_MAX, K, int32
 from topk_forms import FORMS, Call
 from topk_scores import DISTRIBUTIONS, DTYPES, bits_of, make_row
@@ -77,11 +79,12 @@ def calls(draw, form, device):
     return form.narrow(call)
 
 
-def test_every_form_agrees_with_the_reference(topk_backend):
+@pytest.mark.parametrize("examples", sweep([50, 300], quick=[50]))
+def test_every_form_agrees_with_the_reference(topk_backend, examples):
     is_cpu_backend = topk_backend.name == "cpu"
 
     @settings(
-        max_examples=60 if topk_backend.device == "cuda" else 300,
+        max_examples=examples // 5 if topk_backend.device == "cuda" else examples,
         derandomize=True,
         database=None,
         deadline=None,

@@ -5,6 +5,7 @@ import itertools
 import pytest
 import torch
 
+from sweeps import sweep
 from topk_checks import Batch, K, Output, shared
 from topk_scores import DISTRIBUTIONS, DTYPES, make_row
 
@@ -19,7 +20,7 @@ def every_distribution(device, dtype, length, k, copies=1):
     return Batch.of([make_row(name, length, k, device, dtype) for name in names], k, labels=names)
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", sweep(DTYPES, quick=[torch.float32]), ids=str)
 def test_distributions(topk_backend, dtype):
     device = topk_backend.device
     for length, rows in itertools.product(LENGTHS[device], ROWS_AT_ONCE[device]):
@@ -27,7 +28,7 @@ def test_distributions(topk_backend, dtype):
             batch.check()
 
 
-@pytest.mark.parametrize("k", [1, 2, 31, 512, 1000, 2047])
+@pytest.mark.parametrize("k", sweep([1, 2, 31, 512, 1000, 2047], quick=[1, 512]))
 def test_distributions_with_other_k(topk_backend, k):
     for length in (3000, 20000, 150000) if topk_backend.device == "cuda" else (3000, 40000):
         batch = every_distribution(topk_backend.device, torch.float32, length, k)

@@ -7,6 +7,7 @@ import torch
 
 import dsa_kernels
 from dsa_kernels import reference
+from sweeps import sweep
 from topk_checks import INT32_MAX, Batch, K, Output, int32, shared
 from topk_forms import FORMS, Call
 from topk_scores import DTYPES, NAN, make_row
@@ -29,7 +30,7 @@ def around(device, dtype, capacity, start, width):
     return Batch.of(rows, starts=[start] * 3 if start else None, width=width)
 
 
-@pytest.mark.parametrize("capacity", CAPACITIES)
+@pytest.mark.parametrize("capacity", sweep(CAPACITIES, quick=[2048, 8192, 49152]))
 def test_lengths_around_a_capacity(topk_backend, capacity):
     device = topk_backend.device
     around(device, torch.float32, capacity, 0, None).check()
@@ -40,7 +41,7 @@ def test_lengths_around_a_capacity(topk_backend, capacity):
                 part.check()
 
 
-@pytest.mark.parametrize("capacity", CAPACITIES)
+@pytest.mark.parametrize("capacity", sweep(CAPACITIES, quick=[2048, 8192, 49152]))
 def test_widths_around_a_capacity(topk_backend, capacity):
     """The host chooses by the buffer's width, and an unaligned row spans one more vector."""
     batch = around(topk_backend.device, torch.float32, capacity, 3, None)
@@ -80,13 +81,14 @@ def mixed_rows(device, rows, width):
     return Batch.of(scores, labels=labels)
 
 
-def test_row_counts(topk_backend):
+@pytest.mark.parametrize("first", sweep(range(4), quick=[0]))
+def test_row_counts(topk_backend, first):
     if topk_backend.device == "cuda":
         batches = [mixed_rows("cuda", 600, width) for width in (8192, 40000, 262144)]
     else:  # The host run is slower. test_topk_layouts.py has its switches past 67 rows.
         batches = [mixed_rows("cpu", 67, 131072), mixed_rows("cpu", 133, 8192)]
     for batch in batches:
-        for rows in ROW_COUNTS:
+        for rows in ROW_COUNTS[first::4]:
             if rows <= len(batch):
                 batch[:rows].check()
 
