@@ -1,4 +1,4 @@
-// How the GPU copy is cut up. Nothing here changes a result.
+// How the GPU copy is cut up. A value that could change a result does not compile.
 #pragma once
 
 #include "kernels/metadata_copy/metadata_copy.h"
@@ -13,6 +13,11 @@ inline constexpr int kTeamsPerBlock = kThreads / kTeamThreads;
 inline constexpr int kVectorColumns = 4;  // 16 bytes.
 inline constexpr int kManyVectors = 4;
 inline constexpr int kBlocksPerMultiprocessor = 4;  // At most 64 registers a thread.
+
+static_assert(kVectorColumns == 4, "a vector is one Bytes16");
+static_assert(kTeamThreads >= 64 && kThreads % kTeamThreads == 0 && kThreads <= 1024,
+              "a block is a whole number of teams, and the grid counts them in 32 bits");
+static_assert(kManyVectors >= 1);
 
 DSA_HOST_DEVICE constexpr int piece_columns(int vectors_per_thread) {
   return kTeamThreads * kVectorColumns * vectors_per_thread;

@@ -1,4 +1,4 @@
-// How the GPU rotation is cut up. Nothing here changes a result.
+// How the GPU rotation is cut up. A value that could change a result does not compile.
 #pragma once
 
 #include "kernels/rotary/rotary.h"
@@ -11,6 +11,9 @@ inline constexpr int kBlocksPerMultiprocessor = 8;
 // Four fp32 cosines are one 16-byte load, and so are four interleaved 16-bit pairs.
 inline constexpr int kVectorPairs = 4;
 inline constexpr int kManyHeads = 4;
+
+static_assert(kVectorPairs == 4, "runs and half runs are aligned as single accesses");
+static_assert(kManyHeads >= 1 && kThreads >= 1 && kThreads <= 1024);
 
 // What one thread takes, where the tensors are aligned for vectors.
 enum class Share {

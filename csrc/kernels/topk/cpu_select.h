@@ -27,6 +27,9 @@ class Selection {
   static constexpr int kScoresPerSample = 8;
   static constexpr K kNoFloor = -kInfinity<Score>;
   static_assert(kCapacity + kBlock <= std::numeric_limits<int16_t>::max(), "see count_from");
+  static_assert(kCapacity >= 2 * kMaxK, "a merge adds k candidates to the k that it has kept");
+  static_assert(kMostSampleRuns * kSampleRun <= kCapacity, "the sample is held in the list");
+  static_assert(kBlocksAtOnce >= 1 && kSampleRun >= 1 && kScoresPerSample >= 1);
 
  public:
   explicit Selection(int k) : k_(k) {}

@@ -11,8 +11,10 @@ namespace dsa::topk {
 
 // A launch sizes the survivor list to its device's budget. The least that will do has a bin for
 // each resident item, and room beyond k survivors for a full list to be cut back.
-static_assert(SGL_TOPK_DYNAMIC_SMEM_BYTES >=
-              sizeof(Shared) + max(kMaxItems, 2 * kMaxK * kBytesPerSurvivor));
+inline constexpr int kLeastSharedBytes =
+    sizeof(Shared) + max(kMaxItems, 2 * kMaxK * kBytesPerSurvivor);
+static_assert(SGL_TOPK_DYNAMIC_SMEM_BYTES >= kLeastSharedBytes);
+static_assert(kTeamSharedOffset >= kLeastSharedBytes && kTeamSharedOffset % 16 == 0);
 
 template <class Job>
 struct Launch {

@@ -1,5 +1,7 @@
-// Every constant that tunes top-k on the GPU. None of them can change a result.
+// Every constant that tunes top-k on the GPU. A value that could change a result does not compile.
 #pragma once
+
+#include <bit>
 
 #include "kernels/topk/topk.h"
 
@@ -14,7 +16,7 @@ inline constexpr int kShortBlocksPerMultiprocessor = 4;
 // Two blocks of this size leave an H100 multiprocessor 92 KiB of L1.
 inline constexpr int kPairedSharedBytes = 80 * 1024;
 
-// 16-byte loads in flight for each streaming thread. They must fit in L1: twice as many are slower.
+// 16-byte loads in flight for each streaming thread: one 128-byte line.
 inline constexpr int kLoadsInFlight = 8;
 
 // A pass over items takes this many at once in each thread, and any left over a vector at a time.
@@ -82,5 +84,29 @@ inline constexpr int kSplitLength = 96 * 1024;
 inline constexpr int kClusterSplitLength = 896 * 1024;
 // Without clusters, the parts' winners then fill one block's selection.
 inline constexpr int kMaxParts = kMaxItems / kMaxK;
+
+static_assert(kThreads == 256 && kBins == kThreads && kMaxFinalists == kThreads,
+              "a thread clears one bin and ranks one finalist");
+static_assert(kMaxItems == 64 * kThreads, "a thread marks its items in 64 bits");
+static_assert(kLoadsInFlight == 8, "a line of 16-bit scores fills a 64-bit mask");
+static_assert(kScoresPerBatch >= 8 && kSurvivorsPerBatch >= 4, "a batch holds a whole vector");
+static_assert(kMeasuredRounds >= 1, "the first round has no range but the one that it measures");
+static_assert(kSamplesPerThread == 2, "a thrifty sample takes its runs in pairs");
+static_assert(kDrawsPerRun >= 1 && kFloorDeviations >= 0 && kFloorExtraDraws >= 1,
+              "the floor is the score of a sample's rank, which counts from 1");
+static_assert(kLargestTeam == 16 && std::has_single_bit(unsigned{kPortableTeam}) &&
+                  kPortableTeam >= 2 && kPortableTeam <= kLargestTeam,
+              "teams are powers of two up to 16");
+static_assert(kSoloLength >= 64 * 8 * 8 && kSmallTeamLength >= 64 * 16 * 16,
+              "slices are rounded up to 64 scores, and the last must not be empty");
+static_assert(kMostDealtRows >= kThreads && kMostDealtRows % kThreads == 0,
+              "every thread reads as many of a deal's lengths");
+static_assert(kSpareBlocks >= 0, "every row needs a block");
+static_assert(kMaxParts >= 1 && kSplitLength / kMaxParts - 64 * kMaxParts > kMaxK &&
+                  kClusterSplitLength / kLargestTeam - 64 * kLargestTeam > kMaxK,
+              "each part has more than k scores");
+static_assert(kBlocksPerMultiprocessor >= 1 && kRanksPerFloorBin >= 1 && kScoresPerCutback >= 1 &&
+                  kShortestDealtSlice >= 1,
+              "these are divisors");
 
 }  // namespace dsa::topk
