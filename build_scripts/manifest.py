@@ -14,7 +14,6 @@ HOST_SOURCES = (
     "ops/arguments.cc",
     "ops/context.cc",
     "ops/metadata_copy.cc",
-    "ops/python_arguments.cc",
     "ops/rotary.cc",
     "ops/topk.cc",
     "kernels/metadata_copy/cpu.cc",

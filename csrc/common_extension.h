@@ -1,9 +1,6 @@
 // What either entry tells the Python loader about GPUs.
 #pragma once
 
-#include <exception>
-#include <string>
-
 #include "ops/registry.h"
 #include "platform/target.h"
 
@@ -16,15 +13,18 @@ DSA_EXPORT int dsa_kernels_topk_shared_bytes(const char* name) {
 // Stores the top-k budget that a device gets. Returns null, or why the ops cannot run on it.
 DSA_EXPORT const char* dsa_kernels_query_device([[maybe_unused]] int index,
                                                 [[maybe_unused]] int* topk_shared_bytes) {
-#if defined(DSA_PLATFORM_CPU)
-  return "dsa_kernels: this wheel has only the CPU backend";
-#else
-  try {
-    *topk_shared_bytes = dsa::query_device(index).topk_shared_bytes;
-    return nullptr;
-  } catch (const std::exception& error) {
-    thread_local std::string message;
-    return (message = error.what()).c_str();
-  }
-#endif
+  return dsa::ops::error_of([&] {
+    if constexpr (dsa::kPlatform == dsa::Platform::kCpu) {
+      dsa::ops::refuse_gpus();
+    } else {
+      *topk_shared_bytes = dsa::query_device(index).topk_shared_bytes;
+    }
+  });
+}
+
+// Returns null, or why the ops cannot run under this machine's GPU driver. It starts no GPU.
+DSA_EXPORT const char* dsa_kernels_query_driver() {
+  return dsa::ops::error_of([] {
+    if constexpr (dsa::kPlatform == dsa::Platform::kCuda) dsa::require_recent_driver();
+  });
 }

@@ -42,7 +42,7 @@ class Backend:
         """Sends the Python wrappers and `_native.ops` to this backend."""
         library, ops = host_run(self.lanes) if self.lanes else (_native.library, _native.ops)
         with (
-            mock.patch.object(_native, "ops", ops),
+            mock.patch.multiple(_native, ops=ops, library=library),
             library.limit_devices(self.cluster_blocks, self.shared_bytes),
         ):
             yield self

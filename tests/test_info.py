@@ -64,6 +64,8 @@ def test_lists_every_mapped_gpu_runtime(tmp_path):
         ({"SGLANG_PLUGINS": "other, dsa_kernels"}, "will use dsa-kernels"),
         ({"SGLANG_PLUGINS": "other"}, "SGLANG_PLUGINS does not list dsa_kernels"),
         ({"DSA_KERNELS": "off"}, "will not use dsa-kernels: DSA_KERNELS=off"),
+        ({"DSA_KERNELS": "0"}, "will not use dsa-kernels: DSA_KERNELS=off"),
+        ({"DSA_KERNELS": "of"}, "false, no, but is 'of'"),
     ],
 )
 def test_follows_the_settings_that_sglang_reads(site, monkeypatch, variables, verdict):

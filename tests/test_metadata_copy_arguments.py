@@ -1,47 +1,24 @@
-"""Refusals, and the two routes from Python to the copy: direct, and through the dispatcher."""
+"""Refusals of the copy, and what a bound copy does when its tensors change."""
 
 import re
 import sys
-from unittest import mock
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import dsa_kernels
 from copy_cases import FIELDS, MULTI_ORDER, Arena, copy_multi, copy_single, single_arguments
-from dsa_kernels import _direct
-
-
-class Watcher(TorchDispatchMode):
-    """Under a mode the wrappers take the dispatcher."""
-
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        self.seen.append(op.name())
-        return op(*args, **(kwargs or {}))
-
-
-@pytest.fixture(params=["direct", "dispatcher"])
-def route(request):
-    if request.param == "direct":
-        yield
-    else:
-        with mock.patch.object(_direct, "_call", return_value=0):
-            yield
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def arena(request, route):
+def arena(request):
     return Arena(request.param)
 
 
 def refuses(arena, message, call, *args, **kwargs):
     before = arena.snapshot()
-    with pytest.raises(RuntimeError, match=re.escape(f"dsa_kernels: {message}")):
+    with pytest.raises(dsa_kernels.UnsupportedError, match=re.escape(f"dsa_kernels: {message}")):
         call(*args, **kwargs)
     assert torch.equal(arena.snapshot(), before)
 
@@ -50,7 +27,7 @@ def changed(metadata, field, change):
     return metadata._replace(**{field: change(getattr(metadata, field))})
 
 
-def test_both_routes_copy(arena):
+def test_every_form_copies(arena):
     source = arena.source(3, 300, step=2)
     destinations = [arena.metadata(4, 320, padding=i) for i in range(14)]
     arena.require_like_reference(
@@ -123,13 +100,22 @@ def test_missing_fields(arena):
     refuses(arena, message, dsa_kernels.copy_metadata, source, [destination, bare])
 
 
-def test_one_destination_outside_a_list():
+def test_what_is_no_list_of_metadata():
     arena = Arena("cpu")
     source, destination = arena.source(2, 64), arena.metadata(2, 64)
-    with pytest.raises(TypeError, match="destinations must be a list"):
-        dsa_kernels.copy_metadata(source, destination)
-    with pytest.raises(TypeError, match="destinations must be a list"):
-        dsa_kernels.bind_metadata_copy(destination)
+    for destinations, message in [
+        (destination, "destinations must be a list of Metadata, but is Metadata"),
+        (None, "destinations must be a list of Metadata, but is NoneType"),
+        (0, "destinations must be a list of Metadata, but is int"),
+        ([destination, None], r"destinations\[1\] must be a Metadata, but is NoneType"),
+        ([destination[:5]], r"destinations\[0\] must be a Metadata, but is tuple"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            dsa_kernels.copy_metadata(source, destinations)
+        with pytest.raises(TypeError, match=message):
+            dsa_kernels.bind_metadata_copy(destinations)
+    with pytest.raises(TypeError, match="source must be a Metadata, but is NoneType"):
+        dsa_kernels.copy_metadata(None, [destination])
 
 
 def test_layouts(arena):
@@ -172,6 +158,22 @@ def test_bound_copy_outlives_changes_to_the_callers_tensors(arena):
     assert torch.equal(table, source.page_table)
 
 
+@pytest.mark.parametrize(
+    "move",
+    [lambda table: table.resize_(4, 4096), torch.Tensor.share_memory_, ForkingPickler.dumps],
+    ids=["resize", "share", "pickle"],
+)
+def test_bound_copy_follows_storage_that_moves(move):
+    source = Arena("cpu").source(2, 64)
+    destination = dsa_kernels.Metadata(*(t if t is None else torch.zeros_like(t) for t in source))
+    copy = dsa_kernels.bind_metadata_copy([destination])
+    address = destination.page_table.data_ptr()
+    move(destination.page_table)
+    assert destination.page_table.data_ptr() != address
+    copy(source)
+    assert torch.equal(destination.page_table.flatten()[:128], source.page_table.flatten())
+
+
 def test_bound_copy_compiles():
     arena = Arena("cpu")
     source, destinations = arena.source(2, 64), [arena.metadata(3, 70) for _ in range(2)]
@@ -189,14 +191,14 @@ def test_limit(arena):
 
 
 @pytest.mark.gpu
-def test_mixed_devices(route):
+def test_mixed_devices():
     arena = Arena("cuda")
     destination = changed(arena.metadata(2, 64), "cu_seqlens_k", torch.Tensor.cpu)
     message = "cu_seqlens_k_dst must be on the device of cache_seqlens_src (cuda:0), but is on cpu"
     refuses(arena, message, copy_single, arena.source(2, 64), destination)
 
 
-def test_tensors_without_memory_take_the_op():
+def test_tensors_without_memory():
     arena = Arena("cpu")
     source, destination = arena.source(2, 64), arena.metadata(2, 64)
     zeros = torch._efficientzerotensor((2, 64), dtype=torch.int32)
@@ -210,24 +212,19 @@ def test_tensors_without_memory_take_the_op():
         torch.func.functionalize(copy_from)(arena.source(3, 64).page_table)
 
 
-def test_only_plain_unwatched_calls_go_direct():
-    class Subclass(torch.Tensor):
-        pass
-
+def test_a_profile_shows_every_form():
     arena = Arena("cpu")
-    source, destination = arena.source(2, 64), arena.metadata(2, 64)
-    name = "dsa_kernels::fused_metadata_copy_cuda"
-
-    def is_dispatched(source):
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-            copy_single(source, destination)
-        return name in [event.name for event in profile.events()]
-
-    assert not is_dispatched(source)
-    assert is_dispatched(changed(source, "page_table", lambda table: table.as_subclass(Subclass)))
-    with Watcher() as watcher:
-        copy_single(source, destination)
-    assert watcher.seen == [name]
+    source, destinations = arena.source(2, 64), [arena.metadata(2, 64) for _ in range(3)]
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        copy_single(source, destinations[0])
+        copy_multi(source, destinations)
+        dsa_kernels.copy_metadata(source, destinations)
+        dsa_kernels.bind_metadata_copy(destinations)(source)
+    assert [event.name for event in profile.events() if "dsa_kernels" in event.name] == [
+        "dsa_kernels::fused_metadata_copy_cuda",
+        "dsa_kernels::fused_metadata_copy_multi_cuda",
+        *["dsa_kernels::copy_metadata"] * 2,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -250,12 +247,12 @@ def test_what_is_no_tensor_or_integer_gets_torchs_error(index, value):
     arguments = list(single_arguments(arena.source(2, 64), arena.metadata(2, 64)))
     arguments[index] = value
     before = arena.snapshot()
-    with pytest.raises((RuntimeError, TypeError)):
+    with pytest.raises(dsa_kernels.UnsupportedError):
         dsa_kernels.fused_metadata_copy_cuda(*arguments)
     assert torch.equal(arena.snapshot(), before)
 
 
-def test_no_reference_outlives_a_call(route):
+def test_no_reference_outlives_a_call():
     arena = Arena("cpu")
     source, destination = arena.source(2, 64), arena.metadata(2, 64)
     type_references = sys.getrefcount(torch.Tensor)

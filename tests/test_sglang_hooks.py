@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import dsa_kernels
-from dsa_kernels import _check
-from dsa_kernels.sglang_plugin import _Hook
+from dsa_kernels import _check, _native
+from dsa_kernels.sglang_plugin import _Hook, _plan_without_clusters
 
 SCORES = torch.tensor([[3.0, 1.0, 2.0]])
 LENGTHS = torch.tensor([3], dtype=torch.int32)
@@ -52,7 +52,13 @@ def test_other_calls_go_to_the_original_and_are_logged_once(original, args, kwar
 
 
 @pytest.mark.parametrize(
-    "message", ["dsa_kernels: launching a kernel failed: an illegal access", "CUDA out of memory"]
+    "message",
+    [
+        "dsa_kernels: launching a kernel failed: an illegal access",
+        "dsa_kernels: torch has not loaded libtorch_cuda.so",
+        "dsa_kernels: score must be 2-D",
+        "CUDA out of memory",
+    ],
 )
 def test_a_failure_is_not_taken_for_a_refusal(message):
     def failing(score, lengths, topk):
@@ -60,6 +66,27 @@ def test_a_failure_is_not_taken_for_a_refusal(message):
 
     with pytest.raises(RuntimeError, match=message):
         hooked(later_release, failing)(SCORES, LENGTHS, 2)
+
+
+def test_a_refusal_is_known_whatever_its_words():
+    def refusing(score, lengths, topk):
+        raise dsa_kernels.UnsupportedError("launching a kernel failed: ")
+
+    assert hooked(later_release, refusing)(SCORES, LENGTHS, 2) == "original"
+
+
+@pytest.mark.gpu
+def test_sglang_plans_for_itself_on_a_gpu_that_we_refuse(monkeypatch):
+    def plan_topk_v2(seq_lens):
+        return "original"
+
+    def refuse(index):
+        raise dsa_kernels.UnsupportedError("no code")
+
+    plan = hooked(plan_topk_v2, _plan_without_clusters)
+    assert plan(LENGTHS.cuda()).shape == (2, 2)
+    monkeypatch.setattr(_native.library, "device_shared_bytes", refuse)
+    assert plan(LENGTHS.cuda()) == "original"
 
 
 def test_a_failed_value_check_reaches_the_caller(monkeypatch):

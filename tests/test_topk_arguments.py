@@ -49,7 +49,9 @@ FAULTS = {
     "out": [
         (lambda t: t[:, :0], f"must have from 1 to {K} columns"),
         (lambda t: t.new_full((3, K + 1), POISON), f"must have from 1 to {K} columns"),
-        (lambda t: t[:, :2], "must be contiguous"),
+        (lambda t: t[:1].expand(3, -1), "must not repeat elements"),
+        (lambda t: t.as_strided((3, 4), (3, 1)), "must not repeat elements"),
+        INNER_STRIDE,
         INT32,
         ONE_FOR_EACH_ROW,
         TWO_DIMENSIONS,

@@ -7,6 +7,7 @@ import pytest
 
 import dsa_kernels
 from dsa_kernels import reference
+from sweeps import sweep
 from topk_checks import K, Output, int32
 from topk_scores import make_row
 
@@ -19,12 +20,12 @@ SHARED_ROWS = [257, 512, 513, 1024, 1025]
 def check_rows_of(row, lengths, k=K):
     distinct, index = int32(lengths, row.device).unique(return_inverse=True)
     expected = reference.topk(row.expand(len(distinct), -1), k, lengths=distinct)[index]
-    out = Output(len(lengths), k, row.device)
+    out = Output(len(lengths), k, row.device, padding=3)
     dsa_kernels.topk(row.expand(len(lengths), -1), k, lengths=distinct[index], out=out.tensor)
     out.assert_holds(expected)
 
 
-@pytest.mark.parametrize("width", [16384, 100_001, 300_001])
+@pytest.mark.parametrize("width", sweep([16384, 100_001, 300_001], quick=[100_001]))
 def test_a_few_long_rows_among_many(topk_backend, width):
     row = make_row("recency", width, K, topk_backend.device)
     for rows in [*(H100_ROWS if topk_backend.device == "cuda" else HOST_RUN_ROWS), *SHARED_ROWS]:
@@ -34,8 +35,8 @@ def test_a_few_long_rows_among_many(topk_backend, width):
         check_rows_of(row, lengths)
 
 
-@pytest.mark.parametrize("width", [200_001, 300_001])
-@pytest.mark.parametrize("long_rows", [0, 1, 9])
+@pytest.mark.parametrize("width", sweep([200_001, 300_001], quick=[300_001]))
+@pytest.mark.parametrize("long_rows", sweep([0, 1, 9], quick=[9]))
 def test_a_batch_of_several_deals(topk_backend, width, long_rows):
     """Neighbours differ in length, so a row that is skipped or mistaken for another shows."""
     row = make_row("normal", width, K, topk_backend.device)
@@ -45,7 +46,9 @@ def test_a_batch_of_several_deals(topk_backend, width, long_rows):
         check_rows_of(row, lengths, k=8)
 
 
-@pytest.mark.parametrize("distribution", ["normal", "ties", "ascending", "winners_in_one_slice"])
+@pytest.mark.parametrize(
+    "distribution", sweep(["normal", "ties", "ascending", "winners_in_one_slice"], quick=["ties"])
+)
 @pytest.mark.parametrize("k", [1, K])
 def test_a_row_split_over_several_clusters(topk_backend, distribution, k):
     shortest_split = 896 * 1024

@@ -38,7 +38,7 @@ def test_serving_rows_and_untouched_inputs(topk_backend, name):
         for shift, _ in enumerate(batch.with_each_garbage()):
             inputs = [value for value in vars(call).values() if torch.is_tensor(value)]
             before = [bits_of(tensor).clone() for tensor in inputs]
-            FORMS[name].check(call, expected, shift)
+            FORMS[name].check(call, expected, shift, paddings=(3 * shift, 5 * shift))
             assert all(map(torch.equal, map(bits_of, inputs), before))
 
 

@@ -4,7 +4,9 @@ import pytest
 import torch
 
 import dsa_kernels
+from copy_cases import Arena
 from dsa_kernels import _check
+from op_samples import sample
 from processes import run_python
 from topk_forms import FORMS, Call
 
@@ -42,7 +44,7 @@ def checks_on(monkeypatch):
     monkeypatch.setattr(_check, "ENABLED", True)
 
 
-def make_call(device="cpu", width=WIDTH, table_width=2 * WIDTH, **changes):
+def make_call(device="cpu", width=WIDTH, table_width=2 * WIDTH, pages=(), **changes):
     vectors = {
         "lengths": [WIDTH, 0, 20],
         "starts": [0, 5, WIDTH - 20],
@@ -51,10 +53,13 @@ def make_call(device="cpu", width=WIDTH, table_width=2 * WIDTH, **changes):
         "cu_seqlens_q": [0, 1, 1, 3],
         **changes,
     }
+    table = torch.zeros(3, table_width, dtype=torch.int32, device=device)
+    for row, column, page in pages:
+        table[row, column] = page
     return Call(
         torch.randn(3, width, device=device),
         K,
-        table=torch.zeros(3, table_width, dtype=torch.int32, device=device),
+        table=table,
         out=torch.full((3, K), POISON, dtype=torch.int32, device=device),
         **{
             name: None if values is None else torch.tensor(values, dtype=torch.int32, device=device)
@@ -84,11 +89,19 @@ def cases(wrappers, message, **changes):
         *cases(["fused"], r"cu_seqlens_q\[-1\] .* row 2", cu_seqlens_q=[0, 1, 1, 2]),
         *cases(["fused"], r"cu_seqlens_q\[0\] .* row 0", cu_seqlens_q=[1, 1, 1, 3]),
         *cases(["fused"], "ascending order, but is 1 in entry 2", cu_seqlens_q=[0, 2, 1, 3]),
+        *cases(
+            ["fused"], "0, 1, 2, ... .* is 2 in entry 1", cu_seqlens_q=[0, 2, 2, 3], starts=None
+        ),
+        *cases(["v4", "paged", "paged_v2"], "page_table.* is -1 in row 2", pages=[(2, 19, -1)]),
+        *cases(["packed"], "page_tables .* is -1 in row 0", pages=[(2, 63, -1)]),
+        *cases(["fused"], "page_table_size_1 .* is -7 in row 2", pages=[(2, 3, -7)]),
+        *cases(["ragged", "ragged_fused"], "offsets? must .* -1 in row 2", offsets=[0, -1, -1]),
+        *cases(["ragged", "ragged_fused"], "offsets? must .* row 0", offsets=[2**31 - 63, 0, 0]),
     ],
 )
 def test_bad_values_raise_before_anything_is_written(wrapper, changes, message, monkeypatch):
     call = make_call(**changes)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(dsa_kernels.BadValueError, match=message):
         WRAPPERS[wrapper](call)
     assert (call.out == POISON).all()
     monkeypatch.setattr(_check, "ENABLED", False)
@@ -99,11 +112,48 @@ def test_bad_values_raise_before_anything_is_written(wrapper, changes, message, 
 @pytest.mark.parametrize("name", FORMS)
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"width": 1, "lengths": [K, 0, 3]}, {"table_width": WIDTH}],
-    ids=["full-rows", "dummy-scores", "full-table"],
+    [
+        {},
+        {"width": 1, "lengths": [K, 0, 3]},
+        {"table_width": WIDTH},
+        {"lengths": [20, 0, 20], "pages": [(0, 20, -1), (1, 0, -1), (2, 20, -1)]},
+        {"offsets": [2**31 - 64, -1, 0]},
+    ],
+    ids=["full-rows", "dummy-scores", "full-table", "garbage-pages", "last-offset"],
 )
 def test_right_values_pass(name, changes):
     FORMS[name].check(make_call(**changes))
+
+
+def test_a_page_whose_slots_would_wrap():
+    call = make_call(pages=[(0, 0, 2**25 - 1), (0, 1, -1)])
+    dsa_kernels.topk_transform_paged(call.scores, call.lengths, call.table, call.out, 64)
+    call.table[0, 0] += 1
+    with pytest.raises(dsa_kernels.BadValueError, match=f"but is {2**25} in row 0"):
+        dsa_kernels.topk_transform_paged(call.scores, call.lengths, call.table, call.out, 64)
+
+
+@pytest.mark.parametrize(("length", "page_size"), [(-1, 64), (129, 64), (128, 32)])
+def test_live_lengths_that_the_copy_would_cut(length, page_size):
+    arena = Arena("cpu")
+    source, copy = arena.source(2, 128), dsa_kernels.bind_metadata_copy([arena.metadata(2, 128)])
+    copy(source, live_lengths=torch.tensor([0, 128]).int(), page_size=64)
+    with pytest.raises(dsa_kernels.BadValueError, match=f"live_lengths .* is {length} in row 1"):
+        copy(source, live_lengths=torch.tensor([0, length]).int(), page_size=page_size)
+
+
+def test_two_tokens_for_one_slot():
+    q, k, cache, positions, _, _, *store, _ = sample("apply_rope_inplace", 4)
+
+    def rotate(*slots):
+        fused = dsa_kernels.FusedSetKVBufferArg(*store, torch.tensor(slots))
+        dsa_kernels.apply_rope_with_cos_sin_cache_inplace(
+            q, k, cache, positions, is_neox=True, fused_args=fused
+        )
+
+    rotate(0, 3, 0, 2)
+    with pytest.raises(dsa_kernels.BadValueError, match=r"cache_loc .* is 3 in token 1"):
+        rotate(0, 3, 3, 2)
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)

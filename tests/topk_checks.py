@@ -32,17 +32,21 @@ def shared(build):
 
 
 class Output:
-    """A poisoned int32 `[rows, k]` between guard words, `shift` words off alignment."""
+    """A poisoned int32 `[rows, k]` among guard words.
 
-    def __init__(self, rows, k, device, shift=0):
-        first = 64 + shift
-        buffer = torch.full((first + rows * k + 64,), POISON, dtype=torch.int32, device=device)
-        self.tensor = buffer[first:-64].view(rows, k)
-        self.guards = buffer[:first], buffer[-64:]
+    It is `shift` words off alignment, and has `padding` guard words after each row.
+    """
+
+    def __init__(self, rows, k, device, shift=0, padding=0):
+        first, stride = 64 + shift, k + padding
+        buffer = torch.full((first + rows * stride + 64,), POISON, dtype=torch.int32, device=device)
+        padded = buffer[first:-64].view(rows, stride)
+        self.tensor = padded[:, :k]
+        self.guards = buffer[:first], padded[:, k:], buffer[-64:]
 
     def assert_holds(self, expected, describe_row=str):
         assert_same_rows(self.tensor, expected, describe_row)
-        assert torch.cat(self.guards).eq(POISON).all(), "a guard word was overwritten"
+        assert all(each.eq(POISON).all() for each in self.guards), "a guard word was overwritten"
 
 
 def assert_same_rows(actual, expected, describe_row=str):

@@ -60,11 +60,13 @@ class Form:
             call.scores, call.k, call.lengths, **{name: getattr(call, name) for name in self.takes}
         )
 
-    def check(self, call, expected=None, shift=0):
+    def check(self, call, expected=None, shift=0, paddings=(0, 0)):
         """Runs on poisoned outputs. `expected` is (out, raw), by default the reference's."""
         call = self.narrow(call)
         expected_out, expected_raw = expected or self.expect(call)
-        out, raw = (Output(len(call.scores), call.k, call.scores.device, shift) for _ in range(2))
+        out, raw = (
+            Output(len(call.scores), call.k, call.scores.device, shift, each) for each in paddings
+        )
         self.run(replace(call, out=out.tensor, raw=raw.tensor))
         out.assert_holds(expected_out)
         if "raw" in self.takes:

@@ -5,11 +5,11 @@ namespace dsa::ops {
 using torch::stable::detail::from;
 using torch::stable::detail::to;
 
-BoxedArguments::~BoxedArguments() {
+Arguments::~Arguments() {
   for (const AtenTensorHandle tensor : owned_) aoti_torch_delete_tensor_object(tensor);
 }
 
-View BoxedArguments::adopt(AtenTensorHandle tensor, Access access) {
+View Arguments::adopt(AtenTensorHandle tensor, Access access) {
   owned_.push_back(tensor);
   bool is_defined;  // torch passes a None for a required tensor as an undefined one.
   TORCH_ERROR_CODE_CHECK(aoti_torch_is_defined(tensor, &is_defined));
@@ -35,19 +35,19 @@ View BoxedArguments::adopt(AtenTensorHandle tensor, Access access) {
           .data = data};
 }
 
-View BoxedArguments::tensor(Access access) { return adopt(to<AtenTensorHandle>(*next_++), access); }
+View Arguments::tensor(Access access) { return adopt(to<AtenTensorHandle>(*next_++), access); }
 
-View BoxedArguments::optional_tensor(Access access) {
+View Arguments::optional_tensor(Access access) {
   const auto tensor = to<std::optional<AtenTensorHandle>>(*next_++);
   return tensor ? adopt(*tensor, access) : View{};
 }
 
-void BoxedArguments::append_tensors(Access access, std::vector<View>& views) {
+void Arguments::append_tensors(Access access, std::vector<View>& views) {
   for (const AtenTensorHandle tensor : to<std::vector<AtenTensorHandle>>(*next_++)) {
     views.push_back(adopt(tensor, access));
   }
 }
 
-int64_t BoxedArguments::integer() { return to<int64_t>(*next_++); }
+int64_t Arguments::integer() { return to<int64_t>(*next_++); }
 
 }  // namespace dsa::ops

@@ -22,29 +22,18 @@ struct View {
   std::string steps() const { return listed({strides, static_cast<size_t>(dimensions)}); }
 };
 
-class Arguments {
- public:
-  virtual View tensor(Access access) = 0;
-  virtual View optional_tensor(Access access) = 0;
-  virtual void append_tensors(Access access, std::vector<View>& views) = 0;
-  virtual int64_t integer() = 0;
-
- protected:
-  ~Arguments() = default;
-};
-
 // The dispatcher's stack. An op owns what is on it, so it must read every argument before it
 // refuses one.
-class BoxedArguments final : public Arguments {
+class Arguments {
  public:
-  BoxedArguments(const StableIValue* stack, size_t count) : next_(stack) { owned_.reserve(count); }
-  BoxedArguments(const BoxedArguments&) = delete;
-  ~BoxedArguments();
+  Arguments(const StableIValue* stack, size_t count) : next_(stack) { owned_.reserve(count); }
+  Arguments(const Arguments&) = delete;
+  ~Arguments();
 
-  View tensor(Access access) override;
-  View optional_tensor(Access access) override;
-  void append_tensors(Access access, std::vector<View>& views) override;
-  int64_t integer() override;
+  View tensor(Access access);
+  View optional_tensor(Access access);
+  void append_tensors(Access access, std::vector<View>& views);
+  int64_t integer();
 
  private:
   View adopt(AtenTensorHandle tensor, Access access);

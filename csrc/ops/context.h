@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "platform/context.h"
+#include "platform/refusal.h"
 
 namespace dsa::ops {
 
@@ -37,14 +38,17 @@ class TorchGpu final : public GpuContext {
 
 inline constexpr int kCpuDevice = -1;  // torch's index for it. GPUs count from 0.
 
+[[noreturn]] inline void refuse_gpus() {
+  refuse("this wheel has only the CPU backend. For tensors on a GPU, install a wheel built for it ",
+         "(docs/building.md).");
+}
+
 // Calls the `run_cpu` or `run_gpu` that the kernel family declares beside `Params`.
 template <class Params>
 void run_on_device(int index, const Params& params) {
   if (kPlatform != Platform::kHostRun && index == kCpuDevice) return run_cpu(params, TorchCpu());
   if constexpr (kPlatform == Platform::kCpu) {
-    STD_TORCH_CHECK(false,
-                    "dsa_kernels: this wheel has only the CPU backend, but the tensors are on a "
-                    "GPU. Install a wheel built for it (docs/building.md).");
+    refuse_gpus();
   } else {
     TorchGpu gpu(index);
     run_gpu(params, gpu);

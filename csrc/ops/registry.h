@@ -10,9 +10,9 @@
 
 #include "ops/context.h"
 #include "ops/metadata_copy.h"
-#include "ops/python_arguments.h"
 #include "ops/rotary.h"
 #include "ops/topk.h"
+#include "platform/refusal.h"
 #include "targets.h"
 
 #define DSA_EXPORT extern "C" __attribute__((visibility("default")))
@@ -23,32 +23,21 @@ struct Op {
   const char* name;
   const char* schema;
   void (*boxed)(StableIValue*, uint64_t, uint64_t);
-  void (*reader)(Arguments&);  // Null for an op that takes its arguments one by one.
 };
 
 // An op's function takes either its arguments one by one, or `Arguments` to read them from.
 template <auto kFunction>
-constexpr bool kIsReader = std::is_invocable_v<decltype(kFunction), Arguments&>;
-
-template <auto kFunction>
 void call_boxed(StableIValue* stack, uint64_t argument_count, uint64_t output_count) {
-  if constexpr (kIsReader<kFunction>) {
-    BoxedArguments arguments(stack, argument_count);
+  if constexpr (std::is_invocable_v<decltype(kFunction), Arguments&>) {
+    Arguments arguments(stack, argument_count);
     kFunction(arguments);
   } else {
     (TORCH_BOX(kFunction))(stack, argument_count, output_count);
   }
 }
 
-template <auto kFunction>
-constexpr Op describe_op(const char* name, const char* schema) {
-  Op op{name, schema, call_boxed<kFunction>, nullptr};
-  if constexpr (kIsReader<kFunction>) op.reader = kFunction;
-  return op;
-}
-
 inline constexpr Op kOps[] = {
-#define DSA_OP(name, arguments) describe_op<&name>(#name, #name "(" arguments ") -> ()"),
+#define DSA_OP(name, arguments) {#name, #name "(" arguments ") -> ()", call_boxed<&name>},
 #include "ops/schemas.def"
 #undef DSA_OP
 };
@@ -66,6 +55,18 @@ inline void define(const char* op_namespace, const Op& op) {
   }
 }
 
+// No exception may cross the C interface. Returns null, or the message of what `action` threw.
+template <class Action>
+const char* error_of(Action action) {
+  try {
+    action();
+    return nullptr;
+  } catch (const std::exception& error) {
+    thread_local std::string message;
+    return (message = error.what()).c_str();
+  }
+}
+
 }  // namespace dsa::ops
 
 // The name of op `index`, or null past the last.
@@ -75,31 +76,11 @@ DSA_EXPORT const char* dsa_kernels_op_name(int index) {
 
 // Defines op `index` in a namespace. Returns null, or why it could not.
 DSA_EXPORT const char* dsa_kernels_define_op(const char* op_namespace, int index) {
-  try {
-    dsa::ops::define(op_namespace, dsa::ops::kOps[index]);
-    return nullptr;
-  } catch (const std::exception& error) {
-    thread_local std::string message;
-    return (message = error.what()).c_str();
-  }
+  return dsa::ops::error_of([&] { dsa::ops::define(op_namespace, dsa::ops::kOps[index]); });
 }
 
-DSA_EXPORT void dsa_kernels_connect_python(dsa::ops::PythonObject* tensor_type,
-                                           dsa::ops::PythonObject* exchange_capsule,
-                                           dsa::ops::PythonObject* none) {
-  dsa::ops::connect_python(tensor_type, exchange_capsule, none);
-}
-
-// Runs op `index` on a tuple of arguments, or returns 0 if only the dispatcher can.
-DSA_EXPORT int dsa_kernels_call_from_python(int index, dsa::ops::PythonObject* arguments) {
-  const auto reader = dsa::ops::kOps[index].reader;
-  return reader && dsa::ops::call_from_python(reader, arguments);
-}
-
-DSA_EXPORT dsa::ops::PythonObject* dsa_kernels_describe_for_python(
-    dsa::ops::PythonObject* tensors) {
-  return dsa::ops::describe_for_python(tensors);
-}
+// The message of the calling thread's last refusal.
+DSA_EXPORT const char* dsa_kernels_last_refusal() { return dsa::last_refusal.c_str(); }
 
 // The GPU targets that this library has code for, separated by spaces.
 DSA_EXPORT const char* dsa_kernels_targets() { return DSA_BUILT_TARGETS; }

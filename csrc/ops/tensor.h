@@ -4,10 +4,9 @@
 #include <torch/csrc/stable/tensor.h>
 
 #include <optional>
-#include <sstream>
-#include <stdexcept>
 #include <string>
 
+#include "platform/refusal.h"
 #include "platform/scalar.h"
 
 namespace dsa::ops {
@@ -17,14 +16,6 @@ using torch::stable::Tensor;
 using OptionalTensor = std::optional<Tensor>;
 
 enum class Access { kRead, kWrite };
-
-// Python sees a RuntimeError.
-template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void refuse(const Parts&... parts) {
-  std::ostringstream message;
-  ((message << "dsa_kernels: ") << ... << parts);
-  throw std::runtime_error(message.str());
-}
 
 inline std::string listed(torch::headeronly::IntHeaderOnlyArrayRef values) {
   std::string text;

@@ -25,33 +25,39 @@ struct TopkCall {
 
 void require_int32_like(const Argument& argument, int64_t dimensions, const Argument& scores) {
   argument.require_device_of(scores);
-  argument.require_int32();
   argument.require_dimensions(dimensions);
+  argument.require_int32();
 }
 
-void require_one_for_each_row(const Argument& argument, const Argument& scores) {
-  if (argument->size(0) == scores->size(0)) return;
-  refuse(argument.name(), " must have size ", scores->size(0), " in dimension 0, like ",
-         scores.name(), ", but has shape ", argument.shape());
+// The shape comes before the dtype, as `topk` converts only int64 vectors of the right shape.
+void require_int32_for_each_row(const Argument& argument, int64_t dimensions,
+                                const Argument& scores) {
+  if (argument->dim() == dimensions && argument->size(0) != scores->size(0)) {
+    refuse(argument.name(), " must have size ", scores->size(0), " in dimension 0, like ",
+           scores.name(), ", but has shape ", argument.shape());
+  }
+  require_int32_like(argument, dimensions, scores);
 }
 
 const int32_t* row_vector(const Argument& vector, const Argument& scores) {
   if (!vector) return nullptr;
-  require_int32_like(vector, 1, scores);
-  require_one_for_each_row(vector, scores);
+  require_int32_for_each_row(vector, 1, scores);
   vector.require_contiguous();
   return static_cast<const int32_t*>(vector->const_data_ptr());
 }
 
-int32_t* output(const Argument& out, const Argument& scores) {
-  require_int32_like(out, 2, scores);
-  require_one_for_each_row(out, scores);
-  out.require_contiguous();
+::dsa::topk::Output output(const Argument& out, const Argument& scores) {
+  require_int32_for_each_row(out, 2, scores);
   if (out->size(1) < 1 || out->size(1) > ::dsa::topk::kMaxK) {
     refuse(out.name(), " must have from 1 to ", ::dsa::topk::kMaxK, " columns (k), but has shape ",
            out.shape());
   }
-  return static_cast<int32_t*>(out->mutable_data_ptr());
+  out.require_unit_inner_stride();
+  if (out->size(0) > 1 && out->stride(0) < out->size(1)) {
+    refuse(out.name(), " must not repeat elements, as it is written, but has shape ", out.shape(),
+           " and strides ", out.strides());
+  }
+  return {static_cast<int32_t*>(out->mutable_data_ptr()), out->stride(0)};
 }
 
 void read_scores(const Argument& scores, ::dsa::topk::Params& params) {
@@ -124,12 +130,13 @@ void run(const TopkCall& call) {
   params.lengths = row_vector(call.lengths, call.scores);
   params.starts = row_vector(call.starts, call.scores);
   params.offsets = row_vector(call.offsets, call.scores);
-  read_outputs(call, params);
   if (call.table) {
     read_table(call, params);
   } else if (call.row_to_batch) {
     refuse(call.row_to_batch.name(), " must be None when ", call.table.name(), " is None");
   }
+  // Last, as a wrapper allocates no rows of output for a call that is refused above.
+  read_outputs(call, params);
   // Raw indices are sorted by position, which is the usual order.
   params.sort_by_value = call.sort_output && !call.raw_out;
   if (params.rows > 0) run_on_device_of(*call.scores, params);

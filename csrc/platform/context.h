@@ -27,8 +27,10 @@ struct DeviceInfo {
   bool has_dependent_launch;  // A kernel may start before the one ahead of it has ended.
 };
 
-// Asks the driver once a device. Throws if this build has no code for it.
-// The device must be current.
+// Refuses if the NVIDIA driver is older than the CUDA that this build was compiled with.
+void require_recent_driver();
+
+// Asks the driver once a device. Refuses one that this build cannot run on.
 const DeviceInfo& query_device(int index);
 
 class GpuContext {

@@ -1,11 +1,12 @@
 // platform/runtime.cuh on a real GPU. Written against CUDA's runtime; hipify makes it HIP's.
+#include <dlfcn.h>
+
 #include <atomic>
-#include <map>
 #include <mutex>
 #include <stdexcept>
 #include <string>
-#include <tuple>
 
+#include "platform/refusal.h"
 #include "platform/runtime.cuh"
 #include "platform/target.h"
 
@@ -31,30 +32,35 @@ std::string architecture(const cudaDeviceProp& properties) {
 #endif
 }
 
-const Target& built_target(const cudaDeviceProp& properties) {
+// What the driver said of a device. Asking takes too long to repeat, even for a refusal.
+struct KnownDevice {
+  DeviceInfo info;
+  std::string why_unusable;  // Empty if this build has code for it.
+};
+
+KnownDevice describe_device(int index) {
+  if constexpr (kPlatform == Platform::kCuda) require_recent_driver();
+  cudaDeviceProp properties;
+  check(cudaGetDeviceProperties(&properties, index), "reading the GPU's properties");
   const std::string name = architecture(properties);
   const Target* target = find_target(name);
-  if (target && is_built(*target)) return *target;
-
+  if (target && is_built(*target)) {
+    return {{.index = index,
+             .multiprocessors = properties.multiProcessorCount,
+             .topk_shared_bytes = target->topk_shared_bytes,
+             .max_cluster_blocks = target->has_clusters ? kLargestCluster : 1,
+             // Both arrived with sm90.
+             .has_dependent_launch = target->has_clusters},
+            ""};
+  }
   const std::string variable =
       kPlatform == Platform::kRocm ? "AMDGPU_TARGET" : "TORCH_CUDA_ARCH_LIST";
   const std::string remedy = target ? "Install the +" + name + " wheel, or build one: " + variable +
                                           "=" + name + " pip install --no-build-isolation ."
                                     : "No wheel supports that GPU; see docs/building.md.";
-  throw std::runtime_error("dsa_kernels: this wheel has code for " DSA_BUILT_TARGETS ", but " +
-                           std::string(properties.name) + " is " + name + ". " + remedy);
-}
-
-DeviceInfo describe_device(int index) {
-  cudaDeviceProp properties;
-  check(cudaGetDeviceProperties(&properties, index), "reading the GPU's properties");
-  const Target& target = built_target(properties);
-  return {.index = index,
-          .multiprocessors = properties.multiProcessorCount,
-          .topk_shared_bytes = target.topk_shared_bytes,
-          .max_cluster_blocks = target.has_clusters ? kLargestCluster : 1,
-          // Both arrived with sm90.
-          .has_dependent_launch = target.has_clusters};
+  return {{},
+          "this wheel has code for " DSA_BUILT_TARGETS ", but " + std::string(properties.name) +
+              " is " + name + ". " + remedy};
 }
 
 // Function attributes belong to a device, and a grant only ever grows.
@@ -100,15 +106,36 @@ struct LaunchConfig : cudaLaunchConfig_t {
 
 }  // namespace
 
+#if defined(DSA_PLATFORM_CUDA)
+// It asks the driver itself, since the runtime would start CUDA, after which a server cannot fork.
+void require_recent_driver() {
+  static const int supported = [] {
+    void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
+    int version = CUDART_VERSION;  // A machine with no driver has no GPU tensors to refuse.
+    if (driver) reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDriverGetVersion"))(&version);
+    return version;
+  }();
+  // Machine code runs under any driver of its CUDA's major version.
+  constexpr int kMajor = CUDART_VERSION / 1000;
+  if (supported / 1000 >= kMajor) return;
+  const char* needed = kMajor == 12 ? "525" : kMajor == 13 ? "580" : "newer than 580";
+  refuse("the NVIDIA driver is too old: it supports CUDA ", supported / 1000, ".",
+         supported % 1000 / 10, ", but this wheel was built with CUDA ", kMajor,
+         ", whose first driver is ", needed,
+         ". Update the driver, or build the wheel with an nvcc that it supports.");
+}
+#endif
+
 const DeviceInfo& query_device(int index) {
-  static std::atomic<const DeviceInfo*> known[KernelHandle::kMaxDevices];
+  static std::atomic<const KnownDevice*> known[KernelHandle::kMaxDevices];
   if (index < 0 || index >= KernelHandle::kMaxDevices) {
-    throw std::runtime_error("dsa_kernels: device index " + std::to_string(index) +
-                             " is past the limit of " + std::to_string(KernelHandle::kMaxDevices));
+    refuse("the device index must be below ", KernelHandle::kMaxDevices, ", but is ", index);
   }
   // Threads that race here each store an equal description.
-  if (!known[index].load()) known[index].store(new DeviceInfo(describe_device(index)));
-  return *known[index].load();
+  if (!known[index].load()) known[index].store(new KnownDevice(describe_device(index)));
+  const KnownDevice& device = *known[index].load();
+  if (!device.why_unusable.empty()) refuse(device.why_unusable);
+  return device.info;
 }
 
 void launch(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gpu,
@@ -126,24 +153,20 @@ void launch(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gp
 }
 
 #if defined(DSA_PLATFORM_CUDA)
-int resident_clusters(KernelHandle& kernel, const LaunchShape& shape, const DeviceInfo& device) {
-  if (shape.cluster_blocks > device.max_cluster_blocks) return 0;
-  static std::mutex mutex;
-  static std::map<std::tuple<const void*, int, int, int>, int> answers;
-  const std::lock_guard lock(mutex);
-  const std::tuple question(kernel.entry, device.index, shape.cluster_blocks, shape.shared_bytes);
-  if (const auto found = answers.find(question); found != answers.end()) return found->second;
-
-  grant_resources(kernel, shape, device.index);
-  const LaunchConfig config(shape, false, nullptr);
+// A green context gives its streams a part of the device, so the answer belongs to the stream. It
+// is not kept, as the address of a stream can pass to one of another context.
+int resident_clusters(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gpu) {
+  if (shape.cluster_blocks > gpu.device.max_cluster_blocks) return 0;
+  grant_resources(kernel, shape, gpu.device.index);
+  const LaunchConfig config(shape, false, gpu.stream);
   int clusters = 0;
   const cudaError_t status = cudaOccupancyMaxActiveClusters(&clusters, kernel.entry, &config);
   if (status == cudaErrorInvalidClusterSize) {
     (void)cudaGetLastError();
-  } else {
-    check(status, "asking how many clusters fit");
+    return 0;
   }
-  return answers[question] = clusters;
+  check(status, "asking how many clusters fit");
+  return clusters;
 }
 #endif
 

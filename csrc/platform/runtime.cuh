@@ -25,8 +25,8 @@ struct KernelHandle {
 // Both throw on failure. The context's device must be current.
 void launch(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gpu,
             const void* params);
-// How many clusters of this shape can run at once; 0 if the device cannot place one.
-int resident_clusters(KernelHandle& kernel, const LaunchShape& shape, const DeviceInfo& device);
+// How many clusters of this shape can run at once on the stream; 0 if it cannot place one.
+int resident_clusters(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gpu);
 
 template <class Params>
 Params params_of(void (*kernel)(Params));

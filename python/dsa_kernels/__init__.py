@@ -1,6 +1,9 @@
 """Exact, ahead-of-time compiled kernels for sparse-attention serving."""
 
+from importlib import metadata as _metadata
+
 from dsa_kernels import _fake, _upstream, reference  # noqa: F401 (importing _fake registers the fakes)
+from dsa_kernels._errors import BadValueError, UnsupportedError
 from dsa_kernels._metadata_copy import (
     Metadata,
     bind_metadata_copy,
@@ -27,9 +30,14 @@ from dsa_kernels._topk import (
 )
 from dsa_kernels._upstream import install
 
+# A checkout that was only built in place has no distribution.
+__version__: str = next((each.version for each in _metadata.distributions(name="dsa-kernels")), "0")
+
 __all__ = [
+    "BadValueError",
     "FusedSetKVBufferArg",
     "Metadata",
+    "UnsupportedError",
     "apply_rope_with_cos_sin_cache_inplace",
     "bind_metadata_copy",
     "copy_metadata",

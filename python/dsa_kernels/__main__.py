@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dsa_kernels import _demo, _info, _saved_scores
 from dsa_kernels._saved_files import UnusableFile
-from dsa_kernels._topk import MAX_K
+from dsa_kernels._topk_limits import MAX_K
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

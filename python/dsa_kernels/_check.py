@@ -1,20 +1,17 @@
 """With `DSA_KERNELS_CHECK=1`, wrappers raise on values that the kernels would cut or skip."""
 
-import os
-
 import torch
 from torch import Tensor
 
-ENABLED: bool = os.environ.get("DSA_KERNELS_CHECK") == "1"
+from dsa_kernels import _switches
+from dsa_kernels._errors import BadValueError
 
-
-class BadValueError(ValueError):
-    """A value inside a tensor is wrong. Unlike a refusal, it is never handed to upstream."""
+ENABLED: bool = _switches.is_on("DSA_KERNELS_CHECK", default=False)
 
 
 def can_read(tensor: Tensor) -> bool:
     """False while a graph is being traced or captured, when values cannot reach the host."""
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or tensor.is_meta:
         return False
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 

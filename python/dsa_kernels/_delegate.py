@@ -1,18 +1,12 @@
 """Stands in for one of upstream's functions, and hands it the calls that we do not support."""
 
 import logging
-import re
 from collections.abc import Callable
 from typing import Any
 
-from dsa_kernels._check import BadValueError
+from dsa_kernels._errors import UnsupportedError
 
 logger = logging.getLogger("dsa_kernels")
-
-# Our wrappers and ops, and torch's dispatcher on their behalf, name the package when they refuse
-# a call. Nothing has been written by then, so the call can be made again. A launch that failed is
-# another matter and must reach the caller.
-_REFUSAL = re.compile(r"dsa_kernels:(?!.* failed: )")
 
 
 class StandIn:
@@ -27,12 +21,8 @@ class StandIn:
         if self.understands(args, kwargs):
             try:
                 return self.ours(*args, **kwargs)
-            except BadValueError:
-                raise
-            except (RuntimeError, ValueError) as error:
+            except UnsupportedError as error:
                 reason = str(error).partition("\n")[0]
-                if not _REFUSAL.search(reason):
-                    raise
         else:
             reason = f"unfamiliar arguments ({len(args)} by position, {sorted(kwargs)} by name)"
         if not self.has_logged:

@@ -54,8 +54,12 @@ def _why_sglang_will_not_use_us(can_use_gpus: bool) -> str | None:
     names = {each.name for each in entry_points if each.module == sglang_plugin.__name__}
     if not names:
         return "our entry point is not installed"
-    if sglang_plugin.is_switched_off():
-        return "DSA_KERNELS=off"
+    try:
+        if sglang_plugin.is_switched_off():
+            return "DSA_KERNELS=off"
+        library.require_recent_driver()
+    except ValueError as error:
+        return str(error).removeprefix("dsa_kernels: ")
     allowed = os.environ.get("SGLANG_PLUGINS")
     if allowed and names.isdisjoint(name.strip() for name in allowed.split(",")):
         return f"SGLANG_PLUGINS does not list {min(names)}"

@@ -1,11 +1,12 @@
 """Copies a step's attention metadata into the buffers that captured graphs read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
-from dsa_kernels import _direct, _native
+from dsa_kernels import _check, _native
+from dsa_kernels._errors import wrong_type
 
 
 class Metadata(NamedTuple):
@@ -22,12 +23,41 @@ class Metadata(NamedTuple):
     flashmla_metadata: Tensor | None = None
 
 
-def _by_field(destinations: Sequence[Metadata]) -> list[tuple[Tensor, ...]]:
+def _require_metadata(name: str, value: Metadata) -> None:
+    if not isinstance(value, tuple | list) or len(value) != len(Metadata._fields):
+        raise wrong_type(name, "a Metadata", value)
+
+
+def _by_field(destinations: Sequence[Metadata]) -> list[list[Tensor]]:
     """The op takes one list for each field, with the destinations that have it."""
-    if isinstance(destinations, Metadata):
-        raise TypeError("dsa_kernels: destinations must be a list of Metadata, but is a single one")
+    if isinstance(destinations, Metadata) or not isinstance(destinations, Iterable):
+        raise wrong_type("destinations", "a list of Metadata", destinations)
+    destinations = list(destinations)
+    for index, destination in enumerate(destinations):
+        _require_metadata(f"destinations[{index}]", destination)
     fields = zip(*destinations, strict=True) if destinations else [()] * len(Metadata._fields)
-    return [tuple([tensor for tensor in field if tensor is not None]) for field in fields]
+    return [[tensor for tensor in field if tensor is not None] for field in fields]
+
+
+def _require_live_lengths_fit(source: Metadata, live_lengths: Tensor, page_size: int) -> None:
+    """Passes over what the op is about to refuse."""
+    source = Metadata(*source)
+    for name, tokens_per_column in (("page_table", 1), ("real_page_table", page_size)):
+        table = getattr(source, name)
+        if isinstance(table, Tensor) and table.dim() == 2 and tokens_per_column >= 1:
+            tokens = table.shape[1] * tokens_per_column
+            holds = (live_lengths >= 0) & (live_lengths.long() <= tokens)
+            expected = f"from 0 to the {tokens} tokens that source.{name} covers"
+            _check.require(holds, "live_lengths", live_lengths, expected)
+
+
+def _copy(
+    source: Metadata, fields: list[list[Tensor]], live_lengths: Tensor | None, page_size: int
+) -> None:
+    _require_metadata("source", source)
+    if _check.ENABLED and isinstance(live_lengths, Tensor):
+        _require_live_lengths_fit(source, live_lengths, page_size)
+    _native.call("copy_metadata", *source, *fields, live_lengths, page_size)
 
 
 def copy_metadata(
@@ -42,7 +72,7 @@ def copy_metadata(
     With `live_lengths`, row r of `page_table` stops after `live_lengths[r]` columns, and row r of
     `real_page_table` after the pages of `page_size` tokens that hold as many.
     """
-    _direct.call("copy_metadata", (*source, *_by_field(destinations), live_lengths, page_size))
+    _copy(source, _by_field(destinations), live_lengths, page_size)
 
 
 class BoundMetadataCopy(Protocol):
@@ -54,16 +84,13 @@ class BoundMetadataCopy(Protocol):
 def bind_metadata_copy(destinations: Sequence[Metadata]) -> BoundMetadataCopy:
     """Returns `copy_metadata` with its destinations fixed and kept alive.
 
-    Their addresses and layouts are read now. As with a captured graph, their memory must not be
-    moved afterwards, which `resize_` and `share_memory_` do.
+    It writes the elements that each destination has now, wherever their storage later moves.
     """
     # Aliases of our own keep their shapes, and the storage alive, if the caller's are reassigned.
-    tensors = [tuple(map(Tensor.detach, field)) for field in _by_field(destinations)]
-    described = [_direct.describe(field) for field in tensors]
+    fields = [[tensor.detach() for tensor in field] for field in _by_field(destinations)]
 
     def copy(source: Metadata, *, live_lengths: Tensor | None = None, page_size: int = 1) -> None:
-        if not _direct.try_call("copy_metadata", (*source, *described, live_lengths, page_size)):
-            _native.ops.copy_metadata(*source, *tensors, live_lengths, page_size)
+        _copy(source, fields, live_lengths, page_size)
 
     return copy
 
@@ -94,7 +121,8 @@ def fused_metadata_copy_cuda(
     seqlens_expanded_size: int,
 ) -> None:
     """SGLang's copy to one backend, in mode 0 (decode), 1 (verify) or 2 (draft extend)."""
-    arguments = (
+    _native.call(
+        "fused_metadata_copy_cuda",
         cache_seqlens_src,
         cu_seqlens_k_src,
         page_indices_src,
@@ -119,7 +147,6 @@ def fused_metadata_copy_cuda(
         max_seqlen_k,
         seqlens_expanded_size,
     )
-    _direct.call("fused_metadata_copy_cuda", arguments)
 
 
 def fused_metadata_copy_multi_cuda(
@@ -160,7 +187,8 @@ def fused_metadata_copy_multi_cuda(
     seqlens_expanded_size: int,
 ) -> None:
     """SGLang's decode copy to three backends, which reads the source once."""
-    arguments = (
+    _native.call(
+        "fused_metadata_copy_multi_cuda",
         cache_seqlens_src,
         cu_seqlens_k_src,
         page_indices_src,
@@ -197,4 +225,3 @@ def fused_metadata_copy_multi_cuda(
         max_len,
         seqlens_expanded_size,
     )
-    _direct.call("fused_metadata_copy_multi_cuda", arguments)

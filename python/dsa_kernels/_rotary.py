@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from dsa_kernels import _check, _native
+from dsa_kernels._errors import UnsupportedError
 
 
 class _KVStore(Protocol):
@@ -28,10 +30,38 @@ class FusedSetKVBufferArg:
 
 
 def _require_rows(name: str, indices: Tensor, table_name: str, table: Tensor) -> None:
-    if _check.can_read(indices):
+    """Passes over what the op is about to refuse."""
+    are_tensors = isinstance(indices, Tensor) and isinstance(table, Tensor)
+    if are_tensors and table.dim() >= 2 and _check.can_read(indices):
         rows = table.size(0)
         holds = (indices >= 0) & (indices < rows)
         _check.require(holds, name, indices, f"one of the {rows} rows of {table_name}", "token")
+
+
+def _require_own_slots(cache_loc: Tensor) -> None:
+    """Tokens that share a slot race for it. Servers send all their padding to slot 0."""
+    if isinstance(cache_loc, Tensor) and cache_loc.dim() == 1 and _check.can_read(cache_loc):
+        _, slot, tokens = torch.unique(cache_loc, return_inverse=True, return_counts=True)
+        holds = (tokens[slot] == 1) | (cache_loc == 0)
+        _check.require(holds, "cache_loc", cache_loc, "0 or a slot of no other token", "token")
+
+
+def _store_arguments(fused_args: _KVStore | None) -> tuple[Tensor | None, ...]:
+    if fused_args is None:
+        return None, None, None, None
+    for name in ("k_scale", "v_scale"):
+        scale = getattr(fused_args, name, None)
+        if scale is not None and (isinstance(scale, Tensor) or scale != 1):
+            raise UnsupportedError(
+                f"dsa_kernels: fused_args.{name} must be None or the number 1, as keys and values "
+                f"are stored unscaled, but is {'a tensor' if isinstance(scale, Tensor) else scale}"
+            )
+    try:
+        return fused_args.value, fused_args.k_buffer, fused_args.v_buffer, fused_args.cache_loc
+    except AttributeError as error:
+        raise UnsupportedError(
+            f"dsa_kernels: fused_args must have the attributes of FusedSetKVBufferArg, but {error}"
+        ) from None
 
 
 def rotary_embedding(
@@ -49,7 +79,7 @@ def rotary_embedding(
     """
     if _check.ENABLED:
         _require_rows("positions", positions, "cos_sin_cache", cos_sin_cache)
-    _native.ops.rotary_embedding(positions, query, key, head_size, cos_sin_cache, is_neox)
+    _native.call("rotary_embedding", positions, query, key, head_size, cos_sin_cache, is_neox)
 
 
 def apply_rope_with_cos_sin_cache_inplace(
@@ -66,14 +96,11 @@ def apply_rope_with_cos_sin_cache_inplace(
 
     `rope_dim` is 0 or the cache's width. A `cache_loc` outside the buffers stores nothing.
     """
+    store = _store_arguments(fused_args)
     if _check.ENABLED:
         _require_rows("positions", positions, "cos_sin_cache", cos_sin_cache)
         if fused_args is not None:
             _require_rows("cache_loc", fused_args.cache_loc, "k_buffer", fused_args.k_buffer)
             _require_rows("cache_loc", fused_args.cache_loc, "v_buffer", fused_args.v_buffer)
-    store = (
-        (None, None, None, None)
-        if fused_args is None
-        else (fused_args.value, fused_args.k_buffer, fused_args.v_buffer, fused_args.cache_loc)
-    )
-    _native.ops.apply_rope_inplace(q, k, cos_sin_cache, positions, is_neox, rope_dim, *store)
+            _require_own_slots(fused_args.cache_loc)
+    _native.call("apply_rope_inplace", q, k, cos_sin_cache, positions, is_neox, rope_dim, *store)

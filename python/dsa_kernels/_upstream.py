@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from dsa_kernels import _fake
+from dsa_kernels import _fake, _native
 from dsa_kernels._delegate import StandIn, logger
 from dsa_kernels._native import library
 
@@ -42,7 +42,7 @@ def _takes_our_arguments(name: str) -> bool:
 
 def _override(name: str, dispatch_key: str) -> None:
     qualified = f"{NAMESPACE}::{name}"
-    ours = getattr(torch.ops.dsa_kernels, name).default
+    ours = functools.partial(_native.call, name)
     if not torch._C._dispatch_has_kernel_for_dispatch_key(qualified, dispatch_key):
         _overrides.impl(name, ours, dispatch_key)
         return

@@ -1,10 +1,14 @@
 """Top-k over keys that are spread across the ranks of a `torch.distributed` group."""
 
+import operator
+
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from dsa_kernels import _topk
+from dsa_kernels import _check, _topk
+from dsa_kernels._errors import UnsupportedError, wrong_type
+from dsa_kernels._topk_limits import MAX_ROWS, MAX_WIDTH, takes_scores
 
 __all__ = ["topk"]
 
@@ -43,37 +47,73 @@ class _Interleave:
         return local // self.page_size * self.period + self.first + local % self.page_size
 
 
+def _require_scores(scores: Tensor) -> None:
+    if not isinstance(scores, Tensor):
+        raise wrong_type("scores", "a tensor", scores)
+    if not takes_scores(scores):
+        raise UnsupportedError(
+            f"dsa_kernels: scores must be 2-D float32, float16 or bfloat16, with at most "
+            f"{MAX_ROWS} rows of {MAX_WIDTH} adjacent columns, but is {scores.dtype} of shape "
+            f"{list(scores.shape)} and strides {list(scores.stride())}"
+        )
+
+
 def _require_row_vector(name: str, values: object, scores: Tensor) -> None:
     if not isinstance(values, Tensor):
-        return
+        raise wrong_type(name, "a tensor or None", values)
     is_integer = values.dtype in (torch.int32, torch.int64)
     if not is_integer or values.shape != scores.shape[:1] or values.device != scores.device:
-        raise ValueError(
+        raise UnsupportedError(
             f"dsa_kernels: {name} must be int32 or int64 of shape [{len(scores)}] on "
             f"{scores.device}, but is {values.dtype} of shape {list(values.shape)} on "
             f"{values.device}"
         )
 
 
+def _integer(name: str, value: int) -> int:
+    try:
+        return value if isinstance(value, int) else operator.index(value)
+    except TypeError:
+        raise UnsupportedError(f"dsa_kernels: {name} must be an integer, but is {value}") from None
+
+
+def _check_values(
+    width: int, offset: int | Tensor | None, lengths: Tensor | None, starts: Tensor | None
+) -> None:
+    if lengths is not None:
+        _check.require(lengths >= 0, "lengths", lengths, "at least 0")
+    if starts is not None:
+        inside = f"within the {width} columns of the scores"
+        _check.require((starts >= 0) & (starts <= width), "starts", starts, inside)
+    if isinstance(offset, Tensor):
+        fits = (offset >= 0) & (offset <= _NO_POSITION - width)
+        _check.require(fits, "offset", offset, f"from 0 to {_NO_POSITION - width}")
+
+
 def _layout(
     offset: int | Tensor | None, page_size: int | None, width: int, group: dist.ProcessGroup | None
 ) -> _Slice | _Interleave:
     if offset is not None and page_size is None:
-        if not isinstance(offset, Tensor) and not 0 <= offset <= _NO_POSITION - width:
-            raise ValueError(
+        if isinstance(offset, Tensor):
+            return _Slice(offset)
+        offset = _integer("offset", offset)
+        if not 0 <= offset <= _NO_POSITION - width:
+            raise UnsupportedError(
                 f"dsa_kernels: offset must be from 0 to {_NO_POSITION - width}, so that positions "
                 f"fit int32, but is {offset}"
             )
         return _Slice(offset)
     if page_size is not None and offset is None:
-        ranks = dist.get_world_size(group)
+        page_size, ranks = _integer("page_size", page_size), dist.get_world_size(group)
         if page_size < 1 or -(-width // page_size) * page_size * ranks > _NO_POSITION:
-            raise ValueError(
+            raise UnsupportedError(
                 f"dsa_kernels: page_size must be at least 1, and {ranks} ranks' pages of {width} "
                 f"keys must fit int32 positions, but it is {page_size}"
             )
         return _Interleave(page_size, dist.get_rank(group), ranks)
-    raise ValueError("dsa_kernels: give either offset, for a slice, or page_size, for interleaving")
+    raise UnsupportedError(
+        "dsa_kernels: give either offset, for a slice, or page_size, for interleaving"
+    )
 
 
 def _local_candidates(
@@ -131,13 +171,17 @@ def topk(
     page of `page_size` keys whose number is this rank modulo the group's size. `lengths` are
     global: positions from `lengths[r]` on are ignored. Every rank passes the same rows and k.
     """
-    if scores.dim() != 2:
-        raise ValueError(f"dsa_kernels: scores must be 2-D, but has shape {list(scores.shape)}")
+    _require_scores(scores)
+    _topk.require_k("k", k)
     if dist.get_rank(group) < 0:
-        raise ValueError("dsa_kernels: group must include the calling rank")
-    for name, values in (("offset", offset), ("lengths", lengths), ("starts", starts)):
-        _require_row_vector(name, values, scores)
+        raise UnsupportedError("dsa_kernels: group must include the calling rank")
+    row_offsets = offset if isinstance(offset, Tensor) else None
+    for name, values in (("offset", row_offsets), ("lengths", lengths), ("starts", starts)):
+        if values is not None:
+            _require_row_vector(name, values, scores)
     layout = _layout(offset, page_size, scores.shape[1], group)
+    if _check.ENABLED:
+        _check_values(scores.shape[1], offset, lengths, starts)
     ours = _local_candidates(scores, k, layout, lengths, starts)
     candidates = ours.new_empty(dist.get_world_size(group), *ours.shape)
     _all_gather(candidates.flatten(0, 1), ours, group=group)

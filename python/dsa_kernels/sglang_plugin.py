@@ -3,13 +3,13 @@
 import importlib
 import inspect
 import itertools
-import os
 from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
 import dsa_kernels
+from dsa_kernels import _native, _switches
 from dsa_kernels._delegate import StandIn, logger
 
 Function = Callable[..., Any]
@@ -33,6 +33,9 @@ def _plan_without_clusters(seq_lens: Tensor) -> Tensor:
     Row 0 holds the length above which rows go to a pool of clusters, and the number of such rows.
     This is the plan that SGLang makes from the largest threshold, valid for any lengths.
     """
+    if seq_lens.is_cuda:
+        # Refuses a GPU that we cannot run on, where SGLang's own kernel needs its own plan.
+        _native.library.device_shared_bytes(seq_lens.get_device())
     plan = seq_lens.new_zeros(seq_lens.shape[0] + 1, 2)
     plan[0, 0].fill_(2**31 - 1)
     return plan
@@ -147,7 +150,7 @@ def _hooks(release: str) -> tuple[list[_Hook], list[str]]:
 
 
 def is_switched_off() -> bool:
-    return os.environ.get("DSA_KERNELS") == "off"
+    return not _switches.is_on("DSA_KERNELS", default=True)
 
 
 def register() -> None:
@@ -157,6 +160,11 @@ def register() -> None:
     """
     if is_switched_off():
         logger.warning("dsa_kernels: DSA_KERNELS=off, so SGLang keeps its own kernels")
+        return
+    try:
+        _native.library.require_recent_driver()
+    except dsa_kernels.UnsupportedError as error:
+        logger.warning("%s SGLang keeps its own kernels.", error)
         return
     release = importlib.import_module("sglang.version").__version__
     registry = importlib.import_module("sglang.srt.plugins.hook_registry")

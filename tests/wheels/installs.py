@@ -15,7 +15,14 @@ CPU_TESTS = [
     "not gpu and not host_run and not exhaustive",
     *(
         str(file)
-        for pattern in ("topk_arguments", "topk_mappings", "metadata_copy*", "rotary*")
+        for pattern in (
+            "topk_arguments",
+            "topk_mappings",
+            "metadata_copy*",
+            "rotary*",
+            "refusals",
+            "compiled_views",
+        )
         for file in sorted((ROOT / "tests").glob(f"test_{pattern}.py"))
     ),
 ]

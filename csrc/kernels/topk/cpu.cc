@@ -17,6 +17,8 @@ using cpu::Selection;
 constexpr int32_t kShortestSlice = 1 << 17;
 // Threads claim at least this many scores and outputs at once.
 constexpr int32_t kSmallestClaim = 1 << 14;
+static_assert(kShortestSlice >= kMaxK, "each slice gives k winners");
+static_assert(kSmallestClaim >= 1);
 
 // `winners` is null for a row of at most k, where every position wins. The copies let the compiler
 // keep the fields in registers while it stores.
@@ -28,7 +30,7 @@ void write_row(const Params params, const Row row, const int32_t* winners) {
   }
   for (int slot = count; slot < params.k; ++slot) row.write(params, slot, -1, -1);
   if (params.sort_by_value) {
-    auto* out = reinterpret_cast<uint32_t*>(params.out) + int64_t{row.index} * params.k;
+    auto* out = reinterpret_cast<uint32_t*>(params.out.row(row.index));
     std::sort(out, out + count);
   }
 }

@@ -29,7 +29,7 @@ DSA_DEVICE void write_slots(const Params& params, const Row& row, const Winners&
 #pragma unroll
     for (int i = 0; i < kSlots; ++i) mapped[i] = row.plus_offset(positions[i]);
   }
-  const int64_t first = int64_t{row.index} * params.k + (winners.before + thread_index());
+  const int first = winners.before + thread_index();
   const int left = winners.count - thread_index();
   const auto store = [&](int32_t* out, const int32_t (&values)[kSlots]) {
 #pragma unroll
@@ -37,8 +37,8 @@ DSA_DEVICE void write_slots(const Params& params, const Row& row, const Winners&
       if (i * kThreads < left) out[i * kThreads] = values[i];
     }
   };
-  if (params.raw_out) store(pinned(params.raw_out + first), positions);
-  store(pinned(params.out + first), mapped);
+  if (params.raw_out) store(pinned(params.raw_out.row(row.index) + first), positions);
+  store(pinned(params.out.row(row.index) + first), mapped);
 }
 
 template <class PositionOf>

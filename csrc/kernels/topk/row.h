@@ -79,9 +79,8 @@ struct Row {
 
   DSA_HOST_DEVICE void write(const Params& params, int slot, int32_t position,
                              int32_t mapped) const {
-    const int64_t at = int64_t{index} * params.k + slot;
-    params.out[at] = mapped;
-    if (params.raw_out) params.raw_out[at] = position;
+    params.out.row(index)[slot] = mapped;
+    if (params.raw_out) params.raw_out.row(index)[slot] = position;
   }
 };
 

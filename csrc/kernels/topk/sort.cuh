@@ -12,7 +12,7 @@ DSA_KERNEL(kThreads, kBlocksPerMultiprocessor)
 void topk_sort_by_value(const Params params) {
   wait_for_prior_kernels();
   auto* values = reinterpret_cast<uint32_t*>(shared_memory());
-  int32_t* row = params.out + int64_t{blockIdx.x} * params.k;
+  int32_t* row = params.out.row(blockIdx.x);
   const int count = 1 << bit_width(static_cast<uint32_t>(params.k - 1));
   for (int i = thread_index(); i < count; i += kThreads) values[i] = i < params.k ? row[i] : -1;
   __syncthreads();

@@ -17,11 +17,11 @@ LaunchShape shape_of(const Layout& layout) {
 }
 
 template <class Job>
-Layout plan_job(int rows, int width, const DeviceInfo& device) {
-  return plan(rows, width, device, [&]([[maybe_unused]] int size) {
+Layout plan_job(int rows, int width, const GpuContext& gpu) {
+  return plan(rows, width, gpu.device, [&]([[maybe_unused]] int size) {
     if constexpr (kHasClusters) {
       return resident_clusters(kernel_handle<topk_teams<Job>>(),
-                               shape_of({size, size, kPairedSharedBytes}), device);
+                               shape_of({size, size, kPairedSharedBytes}), gpu);
     }
     return 0;
   });
@@ -58,10 +58,9 @@ void select_rows(const Params& params, GpuContext& gpu) {
     return launch<topk_short<Score>>(shape_of({params.rows, 1, sizeof(Shared) + kMaxItems}), gpu,
                                      {params});
   }
-  const Layout layout = plan_job<WholeRows<Score>>(params.rows, params.width, gpu.device);
+  const Layout layout = plan_job<WholeRows<Score>>(params.rows, params.width, gpu);
   if (layout.parts == 1) return launch_job(WholeRows<Score>{params}, layout, gpu);
 
-  static_assert(kSplitLength / kMaxParts - 64 * kMaxParts > kMaxK);
   const int from_length = layout.cluster_blocks > 1 ? kClusterSplitLength : kSplitLength;
   const size_t entries = size_t{1} * params.rows * layout.parts * params.k;
   auto* scores = static_cast<float*>(gpu.scratch(entries * (sizeof(float) + sizeof(int32_t))));

@@ -14,6 +14,15 @@ inline constexpr int kMaxK = 2048;
 inline constexpr int kMaxWidth = 1 << 24;
 inline constexpr int kMaxRows = 1 << 21;  // HIP counts a grid's threads in 32 bits.
 
+// `[rows, k]`. Rows do not overlap.
+struct Output {
+  int32_t* data = nullptr;
+  int64_t stride = 0;
+
+  DSA_HOST_DEVICE explicit operator bool() const { return data != nullptr; }
+  DSA_HOST_DEVICE int32_t* row(int32_t index) const { return data + index * stride; }
+};
+
 struct Params {
   const void* scores = nullptr;  // [rows, width]
   int64_t score_stride = 0;
@@ -24,8 +33,8 @@ struct Params {
   const int32_t* lengths = nullptr;  // [rows], or null for all from the start
   const int32_t* starts = nullptr;   // [rows], or null for 0
 
-  int32_t* out = nullptr;            // [rows, k]
-  int32_t* raw_out = nullptr;        // [rows, k] or null: the positions before mapping
+  Output out;
+  Output raw_out;                    // Optional: the positions before mapping.
   const int32_t* offsets = nullptr;  // [rows] or null: added to each position
   bool sort_by_value = false;        // Order `out` by what it holds, with -1 last.
 

@@ -20,9 +20,9 @@ const DeviceInfo& query_device(int) {
   return device;
 }
 
-int resident_clusters(KernelHandle&, const LaunchShape& shape, const DeviceInfo& device) {
-  if (shape.cluster_blocks > device.max_cluster_blocks) return 0;
-  return device.multiprocessors / shape.cluster_blocks * 2;  // Two blocks to a multiprocessor.
+int resident_clusters(KernelHandle&, const LaunchShape& shape, const GpuContext& gpu) {
+  if (shape.cluster_blocks > gpu.device.max_cluster_blocks) return 0;
+  return gpu.device.multiprocessors / shape.cluster_blocks * 2;  // Two blocks to a multiprocessor.
 }
 
 void launch(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gpu,

@@ -1,0 +1,20 @@
+"""The errors that a caller can tell apart by their type."""
+
+
+class UnsupportedError(RuntimeError, ValueError):
+    """A refusal: these arguments, this GPU or this driver are not supported.
+
+    Nothing has been written, so the same call may be made to another kernel.
+    """
+
+    __module__ = "dsa_kernels"
+
+
+class BadValueError(ValueError):
+    """`DSA_KERNELS_CHECK=1` found a wrong value inside a tensor. No kernel could use the call."""
+
+    __module__ = "dsa_kernels"
+
+
+def wrong_type(name: str, expected: str, value: object) -> TypeError:
+    return TypeError(f"dsa_kernels: {name} must be {expected}, but is {type(value).__name__}")
