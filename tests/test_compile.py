@@ -95,6 +95,7 @@ def indexer_step(source, metadata, projected, keys, cache):
     return heads, slots + 1, dsa_kernels.topk(scores, K, lengths=lengths.long())
 
 
+@pytest.mark.exhaustive
 @on_each_device
 def test_a_whole_step_under_inductor(device):
     compiled = torch.compile(indexer_step, fullgraph=True, dynamic=True)
@@ -103,8 +104,6 @@ def test_a_whole_step_under_inductor(device):
         source = dsa_kernels.Metadata(*(integers(width, *each).to(device) + 1 for each in shapes))
         metadata = dsa_kernels.Metadata(*(poisoned(*each).to(device) for each in shapes))
         projected = torch.randn(rows, 3, 2 * HEAD_SIZE, device=device)
-        # As in a model. Inductor can lose the offset of a written view if that is symbolic.
-        torch._dynamo.mark_static(projected, 2)
         keys = torch.randn(rows, width + 1, device=device)
         cache = torch.randn(width, HEAD_SIZE, device=device)
 
