@@ -24,9 +24,12 @@ set(CMAKE_SKIP_RPATH ON)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 execute_process(
-  COMMAND ${DSA_PYTHON} ${PROJECT_SOURCE_DIR}/build_scripts/manifest.py ${generated} ${DSA_TARGETS}
+  COMMAND ${DSA_PYTHON} -m build_scripts.generate ${generated} ${DSA_PLATFORM} ${DSA_TARGETS}
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   COMMAND_ERROR_IS_FATAL ANY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS build_scripts/manifest.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
+             build_scripts/generate.py build_scripts/manifest.py)
+# The lists of sources, and DSA_FLAGS_<path> with each device source's targets and own flags.
 include(${generated}/manifest.cmake)
 
 string(TOUPPER ${DSA_PLATFORM} platform_macro)
@@ -45,19 +48,14 @@ if(DSA_SANITIZE)
   add_link_options(${sanitizers})
 endif()
 
-if(DSA_PLATFORM STREQUAL "rocm")
-  set(entry csrc/common_extension_rocm.cc)
-else()
-  set(entry csrc/common_extension.cc)
-endif()
-add_library(host_code OBJECT ${entry} ${DSA_HOST_SOURCES})
+add_library(host_code OBJECT ${DSA_HOST_SOURCES})
 target_link_directories(host_code PUBLIC ${DSA_TORCH_DIR}/lib)
 target_link_libraries(host_code PUBLIC torch_cpu ${CMAKE_DL_LIBS})
 
 if(DSA_PLATFORM STREQUAL "host_run")
-  set_source_files_properties(${DSA_KERNEL_SOURCES} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -O1)
+  set_source_files_properties(${DSA_DEVICE_SOURCES} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -O1)
   foreach(lanes 32 64)
-    add_library(host_run_${lanes} MODULE ${DSA_KERNEL_SOURCES} ${DSA_HOST_RUN_SOURCES})
+    add_library(host_run_${lanes} MODULE ${DSA_DEVICE_SOURCES} ${DSA_HOST_RUN_SOURCES})
     target_compile_definitions(host_run_${lanes} PRIVATE DSA_HOST_RUN_LANES=${lanes})
     target_link_libraries(host_run_${lanes} PRIVATE host_code)
   endforeach()
@@ -69,16 +67,19 @@ target_link_libraries(common_ops PRIVATE host_code)
 install(TARGETS common_ops LIBRARY DESTINATION dsa_kernels)
 
 if(DSA_PLATFORM STREQUAL "cuda")
-  list(TRANSFORM DSA_TARGETS REPLACE "sm([0-9]+)" "\\1-real" OUTPUT_VARIABLE CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES OFF)  # Each source has its own.
   set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
   enable_language(CUDA)
   if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
     message(FATAL_ERROR "dsa-kernels needs nvcc 12.8 or later, for PTX 8.6. Point CUDA_HOME at one.")
   endif()
-  target_sources(common_ops PRIVATE ${DSA_KERNEL_SOURCES} ${DSA_GPU_RUNTIME_SOURCES})
+  target_sources(common_ops PRIVATE ${DSA_DEVICE_SOURCES})
+  foreach(source ${DSA_DEVICE_SOURCES})
+    set_property(SOURCE ${source} PROPERTY COMPILE_OPTIONS ${DSA_FLAGS_${source}})
+  endforeach()
   # With the runtime linked statically the wheel needs no libcudart and loads under any torch.
   set_target_properties(common_ops PROPERTIES
-    CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}"
+    CUDA_ARCHITECTURES OFF
     CUDA_RUNTIME_LIBRARY Static
     CUDA_VISIBILITY_PRESET hidden)
   # Before 3.25.2, CMake takes CUDA_STANDARD 20 without giving it to nvcc.
@@ -90,26 +91,29 @@ endif()
 
 if(DSA_PLATFORM STREQUAL "rocm")
   set(hipified ${PROJECT_BINARY_DIR}/hipified)
-  set(originals ${DSA_KERNEL_SOURCES} ${DSA_GPU_RUNTIME_SOURCES})
-  list(TRANSFORM originals REPLACE "^(.+)\\.cu$" "${hipified}/\\1.hip" OUTPUT_VARIABLE hip_sources)
+  list(TRANSFORM DSA_DEVICE_SOURCES REPLACE "^(.+)\\.cu$" "${hipified}/\\1.hip"
+       OUTPUT_VARIABLE hip_sources)
   add_custom_command(
     OUTPUT ${hip_sources}
-    COMMAND ${DSA_PYTHON} build_scripts/hipify_sources.py ${hipified} ${originals}
-    DEPENDS ${originals} build_scripts/hipify_sources.py
+    COMMAND ${DSA_PYTHON} build_scripts/hipify_sources.py ${hipified} ${DSA_DEVICE_SOURCES}
+    DEPENDS ${DSA_DEVICE_SOURCES} build_scripts/hipify_sources.py
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     VERBATIM)
 
   # CMake's HIP language would link a HIP runtime. Compiled as C++, the library leaves HIP's
   # symbols undefined, and the loader binds them to the runtime that torch uses.
-  list(TRANSFORM DSA_TARGETS PREPEND --offload-arch= OUTPUT_VARIABLE hip_options)
-  list(APPEND hip_options -xhip --rocm-path=${DSA_ROCM_ROOT} -isystem${DSA_ROCM_ROOT}/include
-       -mcode-object-version=5 --no-offload-compress)
+  set(hip_options -xhip --rocm-path=${DSA_ROCM_ROOT} -isystem${DSA_ROCM_ROOT}/include
+      -mcode-object-version=5 --no-offload-compress)
   # A comparison's result takes two scalar registers, so lifting them out of loops spills those.
   list(APPEND hip_options -Xarch_device -mllvm=-disable-machine-licm)
   if(DSA_ROCM_DEVICE_LIBRARIES)
     list(APPEND hip_options --rocm-device-lib-path=${DSA_ROCM_DEVICE_LIBRARIES})
   endif()
-  set_source_files_properties(${hip_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${hip_options}")
+  foreach(source translated IN ZIP_LISTS DSA_DEVICE_SOURCES hip_sources)
+    set_source_files_properties(${translated} PROPERTIES
+      LANGUAGE CXX
+      COMPILE_OPTIONS "${hip_options};${DSA_FLAGS_${source}}")
+  endforeach()
   target_sources(common_ops PRIVATE ${hip_sources})
   # The loader must know this library by its name, since it cannot be opened without a runtime.
   set_target_properties(common_ops PROPERTIES OUTPUT_NAME common_ops_rocm)

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from build_scripts import code_objects, manifest
 from build_scripts.code_objects import Contents, Kernel
+from build_scripts.manifest import Family, Target
 
-FAMILIES = ("topk", "copy", "rotary")
 # torch's core, and what every Linux has. No GPU runtime: CUDA's is static and HIP's is torch's.
 ALLOWED_LIBRARIES = re.compile(
     r"(libtorch_cpu|libstdc\+\+|libgcc_s|libc|libm|libdl|librt|libpthread|ld-linux[-\w]*)\.so[.\d]*"
@@ -30,9 +30,28 @@ def library_faults(library: Contents) -> Iterator[str]:
         yield f"searches {path} for libraries"
 
 
-def kernel_faults(kernel: Kernel, target: manifest.Target) -> Iterator[str]:
-    if not any(family in kernel.name for family in FAMILIES):
-        yield f"is named after none of {', '.join(FAMILIES)}"
+def family_of(kernel_name: str) -> Family | None:
+    """A mangled name starts with its namespaces, each after its length."""
+    for family in manifest.FAMILIES:
+        if kernel_name.startswith(f"_ZN3dsa{len(family.name)}{family.name}"):
+            return family
+    return None
+
+
+def kernels_for(library: Contents, target: str) -> list[Kernel]:
+    return [each for each in library.kernels if manifest.target_of(each.architecture) == target]
+
+
+def families_for(target: str) -> list[Family]:
+    return [each for each in manifest.FAMILIES if each.device_sources and each.architecture(target)]
+
+
+def kernel_faults(kernel: Kernel, target: Target) -> Iterator[str]:
+    family = family_of(kernel.name)
+    if not family:
+        yield "is in the namespace of no family"
+    elif family.architecture(target.name) != kernel.architecture:
+        yield f"is compiled for {kernel.architecture}, which its family is not for"
     if kernel.warp_size != target.warp_size:
         yield f"has {kernel.warp_size} lanes, not {target.warp_size}"
     # Scalar registers spill into the lanes of a vector register, so those never reach memory.
@@ -48,13 +67,15 @@ def kernel_faults(kernel: Kernel, target: manifest.Target) -> Iterator[str]:
         yield f"may use {shared_bytes} bytes of shared memory; {target.block_shared_bytes} fit"
 
 
-def target_faults(library: Contents, target: manifest.Target) -> Iterator[str]:
-    kernels = {kernel.name: kernel for kernel in library.kernels if kernel.target == target.name}
-    for family in FAMILIES:
-        if not any(family in name for name in kernels):
-            yield f"has no {family} kernel"
+def target_faults(library: Contents, target: Target) -> Iterator[str]:
+    kernels = {kernel.name: kernel for kernel in kernels_for(library, target.name)}
+    expected = families_for(target.name)
+    for family in expected:
+        if family not in map(family_of, kernels):
+            yield f"has no {family.name} kernel"
     for name in sorted(library.registered_kernels - kernels.keys()):
-        yield f"has no code for {name}, which the host registers"
+        if family_of(name) in (*expected, None):
+            yield f"has no code for {name}, which the host registers"
     for name in sorted(kernels.keys() - library.registered_kernels):
         yield f"has code for {name}, which the host does not register"
     for name, kernel in kernels.items():
@@ -63,7 +84,8 @@ def target_faults(library: Contents, target: manifest.Target) -> Iterator[str]:
 
 def faults(library: Contents, targets: list[str]) -> Iterator[str]:
     yield from library_faults(library)
-    for name in sorted({kernel.target for kernel in library.kernels} - set(targets)):
+    present = {manifest.target_of(kernel.architecture) for kernel in library.kernels}
+    for name in sorted(present - set(targets)):
         yield f"has code for {name}, which was not asked for"
     for name in targets:
         yield from (f"{name}: {fault}" for fault in target_faults(library, TARGETS[name]))
@@ -80,15 +102,15 @@ def read_wheel(wheel: Path) -> Contents:
 def usage(library: Contents, targets: list[str]) -> Iterator[str]:
     """What the hungriest kernel of each family takes, for each thread."""
     for target in targets:
-        for family in FAMILIES:
-            kernels = [k for k in library.kernels if k.target == target and family in k.name]
+        for family in families_for(target):
+            kernels = [k for k in kernels_for(library, target) if family_of(k.name) == family]
             figures = [
                 f"{max(kernel.registers for kernel in kernels)} registers",
                 f"{max(kernel.stack_bytes for kernel in kernels)} bytes of stack",
             ]
             if spills := [k.scalar_spills for k in kernels if k.scalar_spills is not None]:
                 figures.append(f"{max(spills)} scalar spills")
-            yield f"{target} {family}: {len(kernels)} kernels, at most {', '.join(figures)}"
+            yield f"{target} {family.name}: {len(kernels)} kernels, at most {', '.join(figures)}"
 
 
 def require_sound(wheel: Path, targets: list[str]) -> None:

@@ -18,7 +18,7 @@ BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 @dataclass(frozen=True)
 class Kernel:
     name: str  # Mangled.
-    target: str
+    architecture: str  # A target's name, or one such as sm90a.
     warp_size: int
     registers: int
     static_shared_bytes: int
@@ -55,7 +55,7 @@ def amd_kernels(target: str, code_object: bytes) -> Iterator[Kernel]:
     for kernel in msgpack.unpackb(metadata)["amdhsa.kernels"]:
         yield Kernel(
             name=kernel[".name"],
-            target=target,
+            architecture=target,
             warp_size=kernel[".wavefront_size"],
             registers=kernel[".vgpr_count"],
             static_shared_bytes=kernel[".group_segment_fixed_size"],
@@ -72,9 +72,9 @@ def nvidia_kernels(library: Path) -> Iterator[Kernel]:
     listing = subprocess.check_output([cuobjdump, "--dump-resource-usage", library], text=True)
     usage = r"Function (\S+):\s+REG:(\d+) STACK:(\d+) SHARED:(\d+)"
     for code_object in listing.split("arch = sm_")[1:]:
-        target = "sm" + code_object.split()[0]
+        architecture = "sm" + code_object.split()[0]
         for name, registers, stack, shared in re.findall(usage, code_object):
-            yield Kernel(name, target, 32, int(registers), int(shared), int(stack))
+            yield Kernel(name, architecture, 32, int(registers), int(shared), int(stack))
 
 
 def read(library: Path) -> Contents:

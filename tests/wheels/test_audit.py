@@ -12,6 +12,7 @@ from build_scripts import audit, build_wheel, code_objects
 FAULTY_KERNELS = """
 #include <hip/hip_runtime.h>
 namespace dsa {
+namespace topk {
 __global__ __launch_bounds__(1024) void topk_spilling(volatile float* data) {
   float held[200];
 #pragma unroll
@@ -28,11 +29,14 @@ __global__ void topk_allocating(float* data, int count) {
   auto* held = static_cast<volatile float*>(__builtin_alloca(count * sizeof(float)));
   for (int i = 0; i < count; ++i) held[i] = data[i];
 }
+}
+namespace metadata_copy {
 __global__ void copy_oversized(float* data) {
   __shared__ float tile[5000];
   tile[threadIdx.x] = data[threadIdx.x];
   __syncthreads();
   data[threadIdx.x] = tile[4999 - threadIdx.x];
+}
 }
 __global__ void nameless() {}
 }
@@ -57,7 +61,7 @@ def test_faults_planted_in_real_code_objects_are_found(tmp_path):
         ("topk_allocating", "bytes of stack"),
         ("topk_allocating", "a stack of unknown size"),
         ("copy_oversized", "may use 69152 bytes of shared memory"),
-        ("nameless", "named after none"),
+        ("nameless", "namespace of no family"),
     ]
     assert len(found) == len(expected), found
     for fault, words in zip(found, expected, strict=True):
