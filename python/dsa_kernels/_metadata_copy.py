@@ -1,6 +1,6 @@
 """Copies a step's attention metadata into the buffers that captured graphs read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
@@ -23,20 +23,27 @@ class Metadata(NamedTuple):
     flashmla_metadata: Tensor | None = None
 
 
-def _require_metadata(name: str, value: Metadata) -> None:
-    if not isinstance(value, tuple | list) or len(value) != len(Metadata._fields):
-        raise wrong_type(name, "a Metadata", value)
+_Fields = list[tuple[Tensor, ...]]
+_FIELD_COUNT = len(Metadata._fields)
+_REQUIRED_COUNT = _FIELD_COUNT - len(Metadata._field_defaults)
 
 
-def _by_field(destinations: Sequence[Metadata]) -> list[list[Tensor]]:
+def _is_metadata(value: object) -> bool:
+    return isinstance(value, (tuple, list)) and len(value) == _FIELD_COUNT
+
+
+def _by_field(destinations: Sequence[Metadata]) -> _Fields:
     """The op takes one list for each field, with the destinations that have it."""
-    if isinstance(destinations, Metadata) or not isinstance(destinations, Iterable):
+    if isinstance(destinations, Metadata) or not hasattr(destinations, "__iter__"):
         raise wrong_type("destinations", "a list of Metadata", destinations)
-    destinations = list(destinations)
+    destinations = [*destinations]
     for index, destination in enumerate(destinations):
-        _require_metadata(f"destinations[{index}]", destination)
-    fields = zip(*destinations, strict=True) if destinations else [()] * len(Metadata._fields)
-    return [[tensor for tensor in field if tensor is not None] for field in fields]
+        if not _is_metadata(destination):
+            raise wrong_type(f"destinations[{index}]", "a Metadata", destination)
+    fields = [*zip(*destinations, strict=True)] or [()] * _FIELD_COUNT
+    for index in range(_REQUIRED_COUNT, _FIELD_COUNT):
+        fields[index] = tuple([tensor for tensor in fields[index] if tensor is not None])
+    return fields
 
 
 def _require_live_lengths_fit(source: Metadata, live_lengths: Tensor, page_size: int) -> None:
@@ -51,10 +58,9 @@ def _require_live_lengths_fit(source: Metadata, live_lengths: Tensor, page_size:
             _check.require(holds, "live_lengths", live_lengths, expected)
 
 
-def _copy(
-    source: Metadata, fields: list[list[Tensor]], live_lengths: Tensor | None, page_size: int
-) -> None:
-    _require_metadata("source", source)
+def _copy(source: Metadata, fields: _Fields, live_lengths: Tensor | None, page_size: int) -> None:
+    if not _is_metadata(source):
+        raise wrong_type("source", "a Metadata", source)
     if _check.ENABLED and isinstance(live_lengths, Tensor):
         _require_live_lengths_fit(source, live_lengths, page_size)
     _native.call("copy_metadata", *source, *fields, live_lengths, page_size)
@@ -87,7 +93,7 @@ def bind_metadata_copy(destinations: Sequence[Metadata]) -> BoundMetadataCopy:
     It writes the elements that each destination has now, wherever their storage later moves.
     """
     # Aliases of our own keep their shapes, and the storage alive, if the caller's are reassigned.
-    fields = [[tensor.detach() for tensor in field] for field in _by_field(destinations)]
+    fields = [tuple(map(Tensor.detach, field)) for field in _by_field(destinations)]
 
     def copy(source: Metadata, *, live_lengths: Tensor | None = None, page_size: int = 1) -> None:
         _copy(source, fields, live_lengths, page_size)
