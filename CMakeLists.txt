@@ -1,5 +1,5 @@
 # The only compile and link rules. build_scripts/driver.py supplies:
-#   DSA_PLATFORM   cuda, rocm, cpu, or host_run (the device source as plain C++, for tests)
+#   DSA_PLATFORM   cuda, rocm, cpu, or emulator (the device source as plain C++, for tests)
 #   DSA_TARGETS    names from the target table
 #   DSA_TORCH_DIR  the installed torch package
 #   DSA_PYTHON     the interpreter that has it
@@ -52,12 +52,12 @@ add_library(host_code OBJECT ${DSA_HOST_SOURCES})
 target_link_directories(host_code PUBLIC ${DSA_TORCH_DIR}/lib)
 target_link_libraries(host_code PUBLIC torch_cpu ${CMAKE_DL_LIBS})
 
-if(DSA_PLATFORM STREQUAL "host_run")
+if(DSA_PLATFORM STREQUAL "emulator")
   set_source_files_properties(${DSA_DEVICE_SOURCES} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -O1)
   foreach(lanes 32 64)
-    add_library(host_run_${lanes} MODULE ${DSA_DEVICE_SOURCES} ${DSA_HOST_RUN_SOURCES})
-    target_compile_definitions(host_run_${lanes} PRIVATE DSA_HOST_RUN_LANES=${lanes})
-    target_link_libraries(host_run_${lanes} PRIVATE host_code)
+    add_library(emulator_${lanes} MODULE ${DSA_DEVICE_SOURCES} ${DSA_EMULATOR_SOURCES})
+    target_compile_definitions(emulator_${lanes} PRIVATE DSA_EMULATOR_LANES=${lanes})
+    target_link_libraries(emulator_${lanes} PRIVATE host_code)
   endforeach()
   return()
 endif()

@@ -16,7 +16,7 @@ def architectures(family: Family, built: list[str]) -> list[str]:
 
 
 def has_device_code(family: Family, platform: str, built: list[str]) -> bool:
-    return not family.only_for if platform == "host_run" else bool(architectures(family, built))
+    return not family.only_for if platform == "emulator" else bool(architectures(family, built))
 
 
 def architecture_flag(architecture: str) -> str:
@@ -50,7 +50,7 @@ def cmake_lines(platform: str, built: list[str]) -> Iterator[str]:
     lists: dict[str, Iterable[str]] = {
         "DSA_HOST_SOURCES": [entry, *manifest.SHARED_HOST_SOURCES, *families],
         "DSA_DEVICE_SOURCES": flags.keys(),
-        "DSA_HOST_RUN_SOURCES": manifest.HOST_RUN_SOURCES,
+        "DSA_EMULATOR_SOURCES": manifest.EMULATOR_SOURCES,
     }
     for name, sources in lists.items():
         yield cmake_list(name, (f"csrc/{source}" for source in sources))

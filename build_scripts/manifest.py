@@ -47,7 +47,7 @@ class Family:
     name: str  # Of its folder in kernels/, and of its namespace in `dsa`.
     # Every build compiles these, whatever its targets.
     host_sources: tuple[str, ...]
-    # nvcc compiles these as they are, HIP after hipify, and the host run as plain C++.
+    # nvcc compiles these as they are, HIP after hipify, and the emulator as plain C++.
     device_sources: tuple[str, ...]
     # Limits the device sources to these targets, as in ("sm90a",), and keeps them out of the host
     # run. Without it they are portable.
@@ -80,7 +80,7 @@ FAMILIES = (
     ),
     Family(
         "topk",
-        host_sources=("ops/topk.cc", "kernels/topk/cpu.cc"),
+        host_sources=("ops/topk.cc", "kernels/topk/cpu/cpu.cc"),
         device_sources=("kernels/topk/topk.cu",),
     ),
 )
@@ -92,9 +92,9 @@ SHARED_HOST_SOURCES = (
     "ops/arguments.cc",
     "ops/context.cc",
 )
-# What launches kernels on a GPU, and what does so in the host run.
+# What launches kernels on a GPU, and what does so in the emulator.
 GPU_RUNTIME_SOURCES = ("platform/runtime.cu",)
-HOST_RUN_SOURCES = ("platform/host/fibres.cc", "platform/host/runtime.cc")
+EMULATOR_SOURCES = ("platform/emulator/fibres.cc", "platform/emulator/runtime.cc")
 
 # How every path starts. A file includes only from its own layer and later ones.
-LAYERS = ("common_extension", "ops/", "kernels/", "platform/")
+LAYERS = ("common_extension", "ops/", "kernels/", "select/", "platform/")

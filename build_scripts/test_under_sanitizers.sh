@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the CPU backend and the host run under AddressSanitizer and UBSan: make test-asan
+# Runs the CPU backend and the emulator under AddressSanitizer and UBSan: make test-asan
 # Arguments replace the choice of tests.
 set -euo pipefail
 
@@ -8,12 +8,12 @@ export DSA_KERNELS_SANITIZE=1 DSA_KERNELS_PLATFORM=cpu
 rm -rf "$site"
 # With its symbols, so that a report gives lines.
 SKBUILD_INSTALL_STRIP=false python -m pip install --quiet --no-build-isolation --no-deps --target "$site" .
-python -m build_scripts.build_host_run
+python -m build_scripts.build_emulator
 
 # Python is not instrumented, so the runtime must load first, and libstdc++ with it so that the
 # runtime finds the exception functions that it wraps.
 preload="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)"
-# Python leaks by design, and the host run's fibres switch stacks without telling the runtime.
+# Python leaks by design, and the emulator's fibres switch stacks without telling the runtime.
 export ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0
 export UBSAN_OPTIONS=print_stacktrace=1
 

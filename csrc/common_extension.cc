@@ -1,4 +1,4 @@
-// The extension's entry for CUDA, the CPU and the host run.
+// The extension's entry for CUDA, the CPU and the emulator.
 #include "common_extension.h"
 
 #include "ops/registry.h"

@@ -18,6 +18,7 @@ VENDOR_NAME = re.compile(
     r"|(?:cuda|hip)[A-Z]\w*|__builtin_amdgcn\w*|__ockl\w*|warpSize|asm\b|__asm__"
     r"|__(?:shfl|ballot|syncwarp|activemask|reduce_|match_|any|all_sync)\w*)"
 )
+CALLERS = re.compile(r"\b(?:Params|blockIdx|gridDim)\b")
 
 
 def layer(path):
@@ -58,8 +59,8 @@ def broken_include_rules(path, header):
         yield "includes run one way"
     if family(header) not in (None, family(path)) and header != public_header(family(header)):
         yield "a family is seen only through its own header"
-    host_run_folders = {PurePath(source).parent for source in manifest.HOST_RUN_SOURCES}
-    is_plain_cpp = path.endswith((".cc", ".h")) and PurePath(path).parent not in host_run_folders
+    emulator_folders = {PurePath(source).parent for source in manifest.EMULATOR_SOURCES}
+    is_plain_cpp = path.endswith((".cc", ".h")) and PurePath(path).parent not in emulator_folders
     if is_plain_cpp and header.endswith((".cuh", ".cu")):
         yield "plain C++ includes no device code"
 
@@ -71,6 +72,8 @@ def broken_rules(path, text):
     for header in re.findall(r'#\s*include\s*"(.+)"', code):
         if layer(header) is None and header != "targets.h":
             yield f"{header}: paths start at csrc/"
+    if path.startswith("select/"):
+        yield from (f"{name}: select/ knows no op and no grid" for name in CALLERS.findall(code))
     if not may_name_a_vendor(path):
         yield from (
             f"{name}: portable code never names a vendor" for name in VENDOR_NAME.findall(code)
@@ -83,7 +86,7 @@ def test_the_manifest_lists_every_source_once():
         manifest.ROCM_ENTRY,
         *manifest.SHARED_HOST_SOURCES,
         *manifest.GPU_RUNTIME_SOURCES,
-        *manifest.HOST_RUN_SOURCES,
+        *manifest.EMULATOR_SOURCES,
         *(path for each in manifest.FAMILIES for path in each.host_sources + each.device_sources),
     ]
     assert sorted(listed) == [path for path in FILES if not path.endswith((".h", ".cuh", ".def"))]
@@ -111,6 +114,8 @@ def test_the_sources_keep_the_rules():
         ("kernels/topk/topk.cu", '#include "../rotary/rotary.h"', "start at csrc/"),
         ("platform/device.cuh", '#include "kernels/topk/topk.h"', "one way"),
         ("kernels/topk/topk.cu", '#include "kernels/rotary/tuning.h"', "its own header"),
+        ("select/select.cuh", '#include "kernels/topk/topk.h"', "one way"),
+        ("select/sample.cuh", "salt = blockIdx.x;", "no grid"),
         ("ops/topk.cc", '#include "kernels/topk/row.h"', "its own header"),
         ("kernels/topk/topk.h", '#include "platform/device.cuh"', "no device code"),
         ("kernels/topk/topk.cu", "__ballot_sync(0xffffffff, vote)", "names a vendor"),

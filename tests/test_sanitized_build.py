@@ -20,7 +20,7 @@ with backend.active():
 
 
 @pytest.mark.skipif("DSA_KERNELS_SANITIZE" not in os.environ, reason="runs in make test-asan")
-@pytest.mark.parametrize("name", ["cpu", "host64"])
+@pytest.mark.parametrize("name", ["cpu", "emulator64"])
 def test_a_read_past_a_tensor_is_reported(name):
     tests = Path(__file__).parent
     search_path = os.pathsep.join([os.environ["PYTHONPATH"], str(tests), str(tests.parent)])

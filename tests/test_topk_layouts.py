@@ -11,9 +11,9 @@ from sweeps import sweep
 from topk_checks import K, Output, int32
 from topk_scores import make_row
 
-# Both sides of each switch of an H100, of the host run's 44 multiprocessors, and of both.
+# Both sides of each switch of an H100, of the emulator's 44 multiprocessors, and of both.
 H100_ROWS = [7, 8, 30, 31, 120, 121, 132, 133, 224, 225, 263, 264, 265]
-HOST_RUN_ROWS = [2, 3, 10, 11, 40, 41, 44, 45, 64, 65, 87, 88, 89]
+EMULATOR_ROWS = [2, 3, 10, 11, 40, 41, 44, 45, 64, 65, 87, 88, 89]
 SHARED_ROWS = [257, 512, 513, 1024, 1025]
 
 
@@ -28,7 +28,7 @@ def check_rows_of(row, lengths, k=K):
 @pytest.mark.parametrize("width", sweep([16384, 100_001, 300_001], quick=[100_001]))
 def test_a_few_long_rows_among_many(topk_backend, width):
     row = make_row("recency", width, K, topk_backend.device)
-    for rows in [*(H100_ROWS if topk_backend.device == "cuda" else HOST_RUN_ROWS), *SHARED_ROWS]:
+    for rows in [*(H100_ROWS if topk_backend.device == "cuda" else EMULATOR_ROWS), *SHARED_ROWS]:
         lengths = [index % 3 for index in range(rows)]
         for index, length in [(0, 3000), (rows // 3, 13000), (rows // 2, width // 3), (-1, width)]:
             lengths[index] = length

@@ -76,7 +76,7 @@ def test_more_than_2_to_the_31_outputs(gpu_topk_backend):
 
 def test_the_most_rows(topk_backend):
     device = topk_backend.device
-    rows = 1000 if topk_backend.lanes else MAX_ROWS  # The host run has a fibre for each lane.
+    rows = 1000 if topk_backend.lanes else MAX_ROWS  # The emulator has a fibre for each lane.
     scores = torch.arange(8.0, device=device).expand(rows, -1)
     lengths = torch.randint(9, (rows,), dtype=torch.int32, device=device)
     assert_same_rows(dsa_kernels.topk(scores, 1, lengths=lengths), lengths[:, None] - 1)

@@ -85,7 +85,7 @@ def mixed_rows(device, rows, width):
 def test_row_counts(topk_backend, first):
     if topk_backend.device == "cuda":
         batches = [mixed_rows("cuda", 600, width) for width in (8192, 40000, 262144)]
-    else:  # The host run is slower. test_topk_layouts.py has its switches past 67 rows.
+    else:  # The emulator is slower. test_topk_layouts.py has its switches past 67 rows.
         batches = [mixed_rows("cpu", 67, 131072), mixed_rows("cpu", 133, 8192)]
     for batch in batches:
         for rows in ROW_COUNTS[first::4]:

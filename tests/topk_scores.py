@@ -51,7 +51,7 @@ def near_gpu_sample(x, salt=0):
 
 
 def near_both_samples(x):
-    """The second sample is salted by the clock, which stands still in the host run."""
+    """The second sample is salted by the clock, which stands still in the emulator."""
     return near_gpu_sample(x).maximum(near_gpu_sample(x, salt=1_000_000))
 
 

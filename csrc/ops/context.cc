@@ -48,7 +48,7 @@ void* current_stream(int device) {
 
 TorchGpu::TorchGpu(int index) {
   stream = nullptr;
-  if (kPlatform != Platform::kHostRun) {
+  if (kPlatform != Platform::kEmulator) {
     guard_.emplace(index);
     stream = current_stream(index);
   }
@@ -60,7 +60,7 @@ TorchGpu::TorchGpu(int index) {
 void* TorchGpu::scratch(size_t bytes) {
   const int64_t size = static_cast<int64_t>(bytes);
   const int64_t stride = 1;
-  const bool is_cpu = kPlatform == Platform::kHostRun;
+  const bool is_cpu = kPlatform == Platform::kEmulator;
   AtenTensorHandle tensor = nullptr;
   TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(
       1, &size, &stride, aoti_torch_dtype_uint8(),

@@ -46,7 +46,7 @@ inline constexpr int kCpuDevice = -1;  // torch's index for it. GPUs count from 
 // Calls the `run_cpu` or `run_gpu` that the kernel family declares beside `Params`.
 template <class Params>
 void run_on_device(int index, const Params& params) {
-  if (kPlatform != Platform::kHostRun && index == kCpuDevice) return run_cpu(params, TorchCpu());
+  if (kPlatform != Platform::kEmulator && index == kCpuDevice) return run_cpu(params, TorchCpu());
   if constexpr (kPlatform == Platform::kCpu) {
     refuse_gpus();
   } else {

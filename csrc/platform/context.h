@@ -7,16 +7,25 @@
 
 namespace dsa {
 
-enum class Platform { kCpu, kCuda, kRocm, kHostRun };
+enum class Platform { kCpu, kCuda, kRocm, kEmulator };
 
 #if defined(DSA_PLATFORM_CUDA)
 inline constexpr Platform kPlatform = Platform::kCuda;
 #elif defined(DSA_PLATFORM_ROCM)
 inline constexpr Platform kPlatform = Platform::kRocm;
-#elif defined(DSA_PLATFORM_HOST_RUN)
-inline constexpr Platform kPlatform = Platform::kHostRun;
+#elif defined(DSA_PLATFORM_EMULATOR)
+inline constexpr Platform kPlatform = Platform::kEmulator;
 #else
 inline constexpr Platform kPlatform = Platform::kCpu;
+#endif
+
+// What the kernels' tuning is chosen by. The emulator models CDNA at 64 lanes.
+enum class Architecture { kNvidia, kCdna };
+
+#if defined(DSA_PLATFORM_ROCM) || DSA_EMULATOR_LANES == 64
+constexpr Architecture kArchitecture = Architecture::kCdna;
+#else
+constexpr Architecture kArchitecture = Architecture::kNvidia;
 #endif
 
 struct DeviceInfo {

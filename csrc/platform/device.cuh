@@ -7,7 +7,7 @@
 //   shared_memory              the block's dynamic shared memory; there is no static kind
 //   load_vector, load_once     a 16-byte global load; the second will not be repeated
 //   load_vector_if             without the condition, no access and an unspecified result
-//   pinned                     a global address, computed here rather than again at each use
+//   computed_once              a global address, computed here rather than again at each use
 //   copy_word_async            4 bytes from global to shared memory, there after
 //                              wait_for_async_copies()
 //   increment                  an atomic on shared memory, which may be skipped if not `needed`
@@ -21,10 +21,10 @@
 //
 // Where kHasClusters, the blocks of a cluster run at the same time and can message each other:
 //
-//   open_mailbox               once, before a cluster_sync() that precedes any message. That
-//                              barrier orders no other memory
+//   init_barrier               once, before a cluster_sync() that precedes any message. That
+//                              sync orders no other memory
 //   send_to_block              stores 8 or 16 bytes in a block's shared memory, and counts them
-//                              in its mailbox. That block must not end before they arrive
+//                              at its barrier. That block must not end before they arrive
 //   expect_bytes               by one thread a phase: how many bytes complete it
 //   wait_for_bytes             sleeps until the phase of that parity is complete
 #pragma once
@@ -37,18 +37,19 @@ struct alignas(16) Bytes16 {
   uint32_t words[4];
 };
 
-struct alignas(8) Mailbox {
+// In shared memory. A phase completes when the bytes that it expects have arrived.
+struct alignas(8) TransactionBarrier {
   uint64_t state;
 };
 
 }  // namespace dsa
 
-#if defined(DSA_PLATFORM_HOST_RUN)
-#include "platform/host/intrinsics.h"
+#if defined(DSA_PLATFORM_EMULATOR)
+#include "platform/emulator/intrinsics.h"
 #elif defined(DSA_PLATFORM_ROCM)
-#include "platform/amd.cuh"
+#include "platform/amd/intrinsics.cuh"
 #else
-#include "platform/nvidia.cuh"
+#include "platform/nvidia/intrinsics.cuh"
 #endif
 
 namespace dsa {

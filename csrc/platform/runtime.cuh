@@ -18,7 +18,7 @@ struct KernelHandle {
   static constexpr int kMaxDevices = 64;
 
   const void* entry;
-  void (*call)(const void* params);  // The host run's way in.
+  void (*call)(const void* params);  // The emulator's way in.
   int shared_bytes_granted[kMaxDevices] = {};
 };
 
@@ -33,7 +33,7 @@ Params params_of(void (*kernel)(Params));
 
 template <auto kKernel>
 KernelHandle& kernel_handle() {
-#if defined(DSA_PLATFORM_HOST_RUN)
+#if defined(DSA_PLATFORM_EMULATOR)
   using Params = decltype(params_of(kKernel));
   static KernelHandle handle{nullptr,
                              [](const void* p) { kKernel(*static_cast<const Params*>(p)); }};

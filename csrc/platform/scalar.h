@@ -34,6 +34,11 @@ decltype(auto) visit_float_type(FloatType type, Visitor&& visit) {
   return visit(float{});
 }
 
+// For the results in a concept. Those of <concepts> call host functions, which HIP does not allow
+// in device code.
+template <class T, class Value>
+concept Is = std::is_same_v<std::remove_cvref_t<T>, Value>;
+
 template <class To, class From>
 DSA_HOST_DEVICE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));

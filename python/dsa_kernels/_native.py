@@ -95,7 +95,7 @@ def load(folder: Path) -> Library:
 library = load(Path(__file__).parent)
 library.define("dsa_kernels", library.op_names)
 
-# `call` reads this and `library` each time, so that tests can point them at the host run.
+# `call` reads this and `library` each time, so that tests can point them at the emulator.
 ops = torch.ops.dsa_kernels
 
 

@@ -12,7 +12,7 @@ HERE = Path(__file__).resolve().parent
 # pytest's arguments for a pass over every op on the CPU backend.
 CPU_TESTS = [
     "-qm",
-    "not gpu and not host_run and not exhaustive",
+    "not gpu and not emulator and not exhaustive",
     *(
         str(file)
         for pattern in (

@@ -128,5 +128,5 @@ def test_a_rocm_build_leaves_it_out(checkout: Path) -> None:
     assert list(audit.faults(contents, ["gfx942"])) == []
 
 
-def test_the_host_run_leaves_it_out(checkout: Path) -> None:
-    assert seen_by_host_code(build(checkout, "host_run", "libhost_run_32.so")) == (b"", 0)
+def test_the_emulator_leaves_it_out(checkout: Path) -> None:
+    assert seen_by_host_code(build(checkout, "emulator", "libemulator_32.so")) == (b"", 0)

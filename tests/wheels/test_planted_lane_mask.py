@@ -1,4 +1,4 @@
-"""The 64-lane host run catches the commonest mistake in a port to AMD."""
+"""The 64-lane emulator catches the commonest mistake in a port to AMD."""
 
 import sys
 
@@ -7,10 +7,10 @@ from installs import copy_sources, output, run
 TEST = "tests/test_topk_selection.py"
 
 
-def test_a_32_bit_lane_mask_fails_the_64_lane_host_run_alone(tmp_path):
+def test_a_32_bit_lane_mask_fails_the_64_lane_emulator_alone(tmp_path):
     copy_sources(tmp_path)
     # What hipify leaves of CUDA's "all lanes": only the low 32 take part in a collective.
-    fibres = tmp_path / "csrc/platform/host/fibres.cc"
+    fibres = tmp_path / "csrc/platform/emulator/fibres.cc"
     offer = "offers[current->lane] = value;"
     masked = "offers[current->lane] = (0xffffffffull >> current->lane & 1) ? value : 0;"
     assert fibres.read_text().count(offer) == 1
@@ -19,7 +19,7 @@ def test_a_32_bit_lane_mask_fails_the_64_lane_host_run_alone(tmp_path):
     def run_tests(backend):
         return run(sys.executable, "-m", "pytest", "-xq", "-k", backend, TEST, cwd=tmp_path)
 
-    output(run_tests("host32"))
+    output(run_tests("emulator32"))
     # A wrong lane mask gives wrong indices, or takes the process down with a wild store.
-    broken = run_tests("host64")
+    broken = run_tests("emulator64")
     assert "1 failed" in broken.stdout or broken.returncode < 0

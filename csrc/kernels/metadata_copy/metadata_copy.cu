@@ -9,16 +9,16 @@ namespace {
 
 // Sized by the group, because a launch costs more as its parameters grow.
 template <int kDestinations>
-struct Plan {
-  struct Job {
+struct LaunchPlan {
+  struct RegionPlan {
     Region<kDestinations> region;
     uint32_t pieces_per_row;
     bool is_aligned;  // Every row of every matrix is dense and starts on a 16-byte boundary.
   };
 
-  uint32_t first_block[kMaxRegions];  // Past the grid for an unused job.
+  uint32_t first_block[kMaxRegions];  // Past the grid for an unused region.
   LiveLengths live_lengths;
-  Job jobs[kMaxRegions];
+  RegionPlan regions[kMaxRegions];
 };
 
 // Where a thread starts in each matrix, and the columns from there to the end of its piece.
@@ -31,7 +31,7 @@ struct Share {
 
 template <int kVectors, int kDestinations>
 DSA_DEVICE void copy_vectors(const Share<kDestinations>& share) {
-  constexpr int kStep = kTeamThreads * kVectorColumns;
+  constexpr int kStep = kPieceThreads * kVectorColumns;
   Bytes16 loaded[kVectors];
 #pragma unroll
   for (int i = 0; i < kVectors; ++i) loaded[i] = load_once(share.source + i * kStep);
@@ -50,34 +50,35 @@ DSA_DEVICE void copy_elements(const Share<kDestinations>& share,
   int32_t loaded[kElements];
   const int32_t* from = share.source;
 #pragma unroll
-  for (int i = 0; i < kElements; ++i, from += kTeamThreads * region.source.column_stride) {
-    if (i * kTeamThreads < share.columns) loaded[i] = *from;
+  for (int i = 0; i < kElements; ++i, from += kPieceThreads * region.source.column_stride) {
+    if (i * kPieceThreads < share.columns) loaded[i] = *from;
   }
 #pragma unroll
   for (int d = 0; d < kDestinations; ++d) {
     int32_t* to = share.destinations[d];
 #pragma unroll
-    for (int i = 0; i < kElements; ++i, to += kTeamThreads * region.destinations[d].column_stride) {
-      if (i * kTeamThreads < share.columns) *to = loaded[i];
+    for (int i = 0; i < kElements;
+         ++i, to += kPieceThreads * region.destinations[d].column_stride) {
+      if (i * kPieceThreads < share.columns) *to = loaded[i];
     }
   }
 }
 
 template <int kDestinations, int kVectors>
 DSA_KERNEL(kThreads, kBlocksPerMultiprocessor)
-void copy_regions(const Plan<kDestinations> plan) {
+void copy_regions(const LaunchPlan<kDestinations> plan) {
   constexpr int kPieceColumns = piece_columns(kVectors);
 
-  // Find this team's piece. It needs only the parameters, so it overlaps the kernel ahead.
-  int job_index = 0;
+  // Find this thread's piece. It needs only the parameters, so it overlaps the kernel ahead.
+  int region_index = 0;
 #pragma unroll
-  for (int i = 1; i < kMaxRegions; ++i) job_index += blockIdx.x >= plan.first_block[i];
-  const auto& job = plan.jobs[job_index];
-  const Region<kDestinations>& region = job.region;
-  const uint32_t team =
-      (blockIdx.x - plan.first_block[job_index]) * kTeamsPerBlock + threadIdx.x / kTeamThreads;
-  const int32_t row = team / job.pieces_per_row;
-  const int32_t first = team % job.pieces_per_row * kPieceColumns;
+  for (int i = 1; i < kMaxRegions; ++i) region_index += blockIdx.x >= plan.first_block[i];
+  const auto& planned = plan.regions[region_index];
+  const Region<kDestinations>& region = planned.region;
+  const uint32_t piece =
+      (blockIdx.x - plan.first_block[region_index]) * kPiecesPerBlock + threadIdx.x / kPieceThreads;
+  const int32_t row = piece / planned.pieces_per_row;
+  const int32_t first = piece % planned.pieces_per_row * kPieceColumns;
   if (row >= region.rows) return;
 
   // Only live lengths need memory to say where the piece ends.
@@ -88,8 +89,8 @@ void copy_regions(const Plan<kDestinations> plan) {
   }
 
   // A whole, aligned piece goes in vectors, and any other element by element.
-  const bool in_vectors = job.is_aligned && columns - first >= kPieceColumns;
-  const int32_t start = first + threadIdx.x % kTeamThreads * (in_vectors ? kVectorColumns : 1);
+  const bool in_vectors = planned.is_aligned && columns - first >= kPieceColumns;
+  const int32_t start = first + threadIdx.x % kPieceThreads * (in_vectors ? kVectorColumns : 1);
   const auto start_of = [&](const Matrix& matrix) {
     return matrix.data + row * matrix.row_stride + start * matrix.column_stride;
   };
@@ -115,23 +116,23 @@ bool is_aligned(const Matrix& matrix, int32_t rows) {
 
 template <int kDestinations, int kVectors>
 void launch_pieces(const Params& params, GpuContext& gpu) {
-  Plan<kDestinations> plan{};
+  LaunchPlan<kDestinations> plan{};
   plan.live_lengths = params.live_lengths;
   for (uint32_t& first_block : plan.first_block) first_block = UINT32_MAX;
 
   uint32_t blocks = 0;
   for (int i = 0; i < params.region_count; ++i) {
     const auto& region = params.regions[i];
-    auto& job = plan.jobs[i];
-    job.region = {region.rows, region.columns, region.tokens_per_column, region.source, {}};
-    job.pieces_per_row = ceil_div(region.columns, piece_columns(kVectors));
-    job.is_aligned = is_aligned(region.source, region.rows);
+    auto& planned = plan.regions[i];
+    planned.region = {region.rows, region.columns, region.tokens_per_column, region.source, {}};
+    planned.pieces_per_row = ceil_div(region.columns, piece_columns(kVectors));
+    planned.is_aligned = is_aligned(region.source, region.rows);
     for (int d = 0; d < kDestinations; ++d) {
-      job.region.destinations[d] = region.destinations[d];
-      job.is_aligned &= is_aligned(region.destinations[d], region.rows);
+      planned.region.destinations[d] = region.destinations[d];
+      planned.is_aligned &= is_aligned(region.destinations[d], region.rows);
     }
     plan.first_block[i] = blocks;
-    blocks += ceil_div<uint32_t>(region.rows * job.pieces_per_row, kTeamsPerBlock);
+    blocks += ceil_div<uint32_t>(region.rows * planned.pieces_per_row, kPiecesPerBlock);
   }
   launch<copy_regions<kDestinations, kVectors>>({.grid = blocks, .block = kThreads}, gpu, plan);
 }

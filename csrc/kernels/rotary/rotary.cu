@@ -37,7 +37,7 @@ struct Source {
 
 // Params, with all that the host can work out. What a rotation in place reads comes first and
 // together: each further cache line of parameters is a miss that a small launch waits for.
-struct Plan {
+struct LaunchPlan {
   uint32_t threads;
   Divisor chunks_per_head;
   Divisor groups_per_token;
@@ -76,7 +76,7 @@ DSA_DEVICE void store_all(const HeadChunk (&chunks)[kHeads], int heads, char* fi
 // fp16 and bf16 share the kernel of 2-byte elements, which lets a query and a key differ in type.
 template <int kBytes, bool kIsNeox, int kPairs, int kHeads, bool kIsInPlace>
 DSA_KERNEL(kThreads, kBlocksPerMultiprocessor)
-void rotary_heads(const Plan plan) {
+void rotary_heads(const LaunchPlan plan) {
   // Find this thread's chunks. It needs only the parameters, so it overlaps the kernel ahead.
   const uint32_t thread = blockIdx.x * kThreads + threadIdx.x;
   const uint32_t global_group = plan.chunks_per_head.divide(thread);
@@ -166,12 +166,12 @@ int moved_elements(const Params& params) {
 }
 
 // For the tokens from `first` on, as many as one launch can number its threads for.
-Plan make_plan(const Params& params, int64_t first, int pairs, int heads_per_thread) {
+LaunchPlan make_plan(const Params& params, int64_t first, int pairs, int heads_per_thread) {
   const auto from_first = [&](auto tensor, int64_t token_bytes) {
     if (tensor.data) tensor.data += first * token_bytes;
     return tensor;
   };
-  Plan plan;
+  LaunchPlan plan;
   uint32_t groups = 0;
   for (int role = 0; role < kRoles; ++role) {
     const Operand& operand = params.operands[role];
@@ -204,7 +204,7 @@ Plan make_plan(const Params& params, int64_t first, int pairs, int heads_per_thr
 template <int kBytes, bool kIsNeox, int kPairs, int kHeads, bool kIsInPlace>
 void launch_tokens(const Params& params, GpuContext& gpu) {
   for (int64_t first = 0; first < params.tokens;) {
-    const Plan plan = make_plan(params, first, kPairs, kHeads);
+    const LaunchPlan plan = make_plan(params, first, kPairs, kHeads);
     launch<rotary_heads<kBytes, kIsNeox, kPairs, kHeads, kIsInPlace>>(
         {.grid = ceil_div<uint32_t>(plan.threads, kThreads), .block = kThreads}, gpu, plan);
     first += plan.threads / (plan.groups_per_token.value * plan.chunks_per_head.value);

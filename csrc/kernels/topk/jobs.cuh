@@ -1,53 +1,59 @@
-// What a launch selects from, and where its winners go. A job has:
+// A job says what a launch selects from, and where the winners go:
 //
-//   source(row)                    the scores to select from
-//   write(row, items, winners)     for a source of more than k
-//   write_without_selecting(row)   for any other
+//   source(row)                                the scores to select from
+//   write(row, candidates, listed, winners)    for a source of more than k, as select::Sink says
+//   write_without_selecting(row)               for any other source
 #pragma once
 
-#include "kernels/topk/select.cuh"
+#include "kernels/topk/row.h"
+#include "select/select.cuh"
 
 namespace dsa::topk {
 
-inline constexpr int kSlotsPerThread = kMaxK / kThreads;
+using select::kThreads;
+using select::Slice;
+using select::Winners;
+using select::Workspace;
+
+inline constexpr int kColumnsPerThread = kMaxK / kThreads;
 
 // Stage by stage and without branches, so that a thread's lookups are all in flight together.
-template <int kSlots, class PositionOf>
-DSA_DEVICE void write_slots(const Params& params, const Row& row, const Winners& winners,
-                            PositionOf position_of) {
-  int32_t positions[kSlots], mapped[kSlots];
+template <int kColumns, class PositionOf>
+DSA_DEVICE void write_columns(const Params& params, const Row& row, const Winners& winners,
+                              PositionOf position_of) {
+  int32_t positions[kColumns], mapped[kColumns];
 #pragma unroll
-  for (int i = 0; i < kSlots; ++i) {
+  for (int i = 0; i < kColumns; ++i) {
     positions[i] = position_of(min(thread_index() + i * kThreads, winners.count - 1));
   }
   if (params.is_paged) {
-    const int32_t* pages = pinned(row.pages(params));
+    const int32_t* pages = computed_once(row.pages(params));
 #pragma unroll
-    for (int i = 0; i < kSlots; ++i)
+    for (int i = 0; i < kColumns; ++i)
       mapped[i] = Row::look_up(pages, params.page_bits, positions[i]);
   } else {
 #pragma unroll
-    for (int i = 0; i < kSlots; ++i) mapped[i] = row.plus_offset(positions[i]);
+    for (int i = 0; i < kColumns; ++i) mapped[i] = row.plus_offset(positions[i]);
   }
   const int first = winners.before + thread_index();
   const int left = winners.count - thread_index();
-  const auto store = [&](int32_t* out, const int32_t (&values)[kSlots]) {
+  const auto store = [&](int32_t* out, const int32_t (&values)[kColumns]) {
 #pragma unroll
-    for (int i = 0; i < kSlots; ++i) {
+    for (int i = 0; i < kColumns; ++i) {
       if (i * kThreads < left) out[i * kThreads] = values[i];
     }
   };
-  if (params.raw_out) store(pinned(params.raw_out.row(row.index) + first), positions);
-  store(pinned(params.out.row(row.index) + first), mapped);
+  if (params.raw_out) store(computed_once(params.raw_out.row(row.index) + first), positions);
+  store(computed_once(params.out.row(row.index) + first), mapped);
 }
 
 template <class PositionOf>
 DSA_DEVICE void write_positions(const Params& params, const Row& row, const Winners& winners,
                                 PositionOf position_of) {
   if (thread_index() >= winners.count) return;
-  // A member of a team usually has few of the winners.
-  if (winners.count <= 2 * kThreads) return write_slots<2>(params, row, winners, position_of);
-  write_slots<kSlotsPerThread>(params, row, winners, position_of);
+  // A member of a block group usually has few of the winners.
+  if (winners.count <= 2 * kThreads) return write_columns<2>(params, row, winners, position_of);
+  write_columns<kColumnsPerThread>(params, row, winners, position_of);
 }
 
 template <class Element>
@@ -56,19 +62,19 @@ struct WholeRows {
   Params params;
 
   DSA_DEVICE Slice<Score> source(const Row& row) const {
-    return {pinned(row.scores<Score>(params)), 0, row.length};
+    return {computed_once(row.scores<Score>(params)), 0, row.length};
   }
 
-  template <class Items>
-  DSA_DEVICE void write(const Row& row, const Items& items, const Winners& winners) const {
-    write_positions(params, row, winners,
-                    [&](int i) { return items.position(listed_winners()[i]); });
+  template <class Candidates>
+  DSA_DEVICE void write(const Row& row, const Candidates& candidates, const uint16_t* listed,
+                        const Winners& winners) const {
+    write_positions(params, row, winners, [&](int i) { return candidates.position(listed[i]); });
   }
 
   DSA_DEVICE void write_without_selecting(const Row& row) const {
 #pragma unroll 1
-    for (int slot = row.length + thread_index(); slot < params.k; slot += kThreads) {
-      row.write(params, slot, -1, -1);
+    for (int column = row.length + thread_index(); column < params.k; column += kThreads) {
+      row.write(params, column, -1, -1);
     }
     write_positions(params, row, {0, row.length}, [](int i) { return i; });
   }
@@ -98,23 +104,25 @@ struct Parts : Split {
   DSA_DEVICE WholeRows<Score> whole() const { return {params}; }
 
   DSA_DEVICE Slice<Score> source(const Row& row) const {
-    const int stride = is_split(row) ? share_stride(ceil_div(row.length, parts)) : row.length;
-    return whole().source(row).share(blockIdx.y, stride);
+    const int stride =
+        is_split(row) ? select::slice_stride(ceil_div(row.length, parts)) : row.length;
+    return whole().source(row).slice(blockIdx.y, stride);
   }
 
-  template <class Items>
-  DSA_DEVICE void write(const Row& row, const Items& items, const Winners& winners) const {
-    if (!is_split(row)) return whole().write(row, items, winners);
+  template <class Candidates>
+  DSA_DEVICE void write(const Row& row, const Candidates& candidates, const uint16_t* listed,
+                        const Winners& winners) const {
+    if (!is_split(row)) return whole().write(row, candidates, listed, winners);
     const int64_t first = first_entry(row) + blockIdx.y * params.k + winners.before;
     if (thread_index() >= winners.count) return;
 #pragma unroll
-    for (int i = 0; i < kSlotsPerThread; ++i) {
+    for (int i = 0; i < kColumnsPerThread; ++i) {
       const int index = thread_index() + i * kThreads;
-      const int item = listed_winners()[min(index, winners.count - 1)];
-      const float score = items[item];
+      const int candidate = listed[min(index, winners.count - 1)];
+      const float score = candidates[candidate];
       if (index >= winners.count) continue;
       scores[first + index] = score;
-      positions[first + index] = items.position(item);
+      positions[first + index] = candidates.position(candidate);
     }
   }
 
@@ -130,11 +138,12 @@ struct Merge : Split {
     return {scores + first_entry(row), 0, is_split(row) ? parts * params.k : 0};
   }
 
-  template <class Items>
-  DSA_DEVICE void write(const Row& row, const Items& items, const Winners& winners) const {
+  template <class Candidates>
+  DSA_DEVICE void write(const Row& row, const Candidates& candidates, const uint16_t* listed,
+                        const Winners& winners) const {
     const int32_t* original = positions + first_entry(row);
     write_positions(params, row, winners,
-                    [&](int i) { return original[items.position(listed_winners()[i])]; });
+                    [&](int i) { return original[candidates.position(listed[i])]; });
   }
 
   DSA_DEVICE void write_without_selecting(const Row&) const {}

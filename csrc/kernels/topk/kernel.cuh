@@ -1,109 +1,108 @@
-// The top-k kernel: find the block's row and team, select, and write the winners.
+// The top-k kernels. Each finds its block's row and group, selects, and writes the winners.
 #pragma once
 
-#include "kernels/topk/assign.cuh"
 #include "kernels/topk/jobs.cuh"
-#include "kernels/topk/resident.cuh"
-#include "kernels/topk/stream.cuh"
+#include "kernels/topk/schedule.cuh"
+#include "select/select.cuh"
 #include "targets.h"
 
 namespace dsa::topk {
 
-// A launch sizes the survivor list to its device's budget. The least that will do has a bin for
-// each resident item, and room beyond k survivors for a full list to be cut back.
-inline constexpr int kLeastSharedBytes =
-    sizeof(Shared) + max(kMaxItems, 2 * kMaxK * kBytesPerSurvivor);
-static_assert(SGL_TOPK_DYNAMIC_SMEM_BYTES >= kLeastSharedBytes);
-static_assert(kTeamSharedOffset >= kLeastSharedBytes && kTeamSharedOffset % 16 == 0);
+// A block's shared memory starts with the selection's workspace. In a launch with clusters, this
+// takes the end of it.
+struct alignas(16) ClusterMemory {
+  select::GroupExchange exchange;
+  RowsByClass rows_by_class;
+};
+
+inline constexpr int kWorkspaceOffset = 0;
+inline constexpr int kClusterMemoryOffset = kTuning.paired_shared_bytes - sizeof(ClusterMemory);
+
+static_assert(SGL_TOPK_DYNAMIC_SMEM_BYTES >= Workspace::kLeastBytes);
+static_assert(kClusterMemoryOffset >= Workspace::kLeastBytes && kClusterMemoryOffset % 16 == 0);
+static_assert(kMaxK <= select::kMaxK);
 
 template <class Job>
 struct Launch {
   Job job;
-  int survivor_capacity;
+  int buffer_capacity;
 
   int cluster_bits;
   bool cluster_for_each_row;
 };
 
-template <class Job, class Blocks>
-DSA_DEVICE void select_row(const Launch<Job>& launch, int row_index, Blocks& team) {
-  using Score = typename Job::Score;
+template <class Job>
+DSA_DEVICE auto sink_of(const Job& job, Workspace workspace, const Row& row) {
+  return [&job, workspace, &row](const auto& candidates, const Winners& winners) {
+    release_next_kernel();
+    job.write(row, candidates, workspace.winners(), winners);
+  };
+}
+
+template <class Job, select::BlockGroup Group>
+DSA_DEVICE void run_row(const Launch<Job>& launch, Workspace workspace, int row_index, Group& group,
+                        bool is_sample_coarse) {
   const Job& job = launch.job;
   const int k = job.params.k;
   const Row row(job.params, row_index);
-  const Slice<Score> source = job.source(row);
-  if constexpr (Blocks::kShares) {
-    // A seat is given before the length is known, or cut to what the tensors hold.
-    team.size_bits = min(team.size_bits, best_team_bits(source.length()));
-    if (team.rank >= team.size()) return;
+  const auto source = job.source(row);
+  if constexpr (Group::kCanShare) {
+    // Blocks are assigned before the length is known, or before it is cut to what the tensors hold.
+    group.size_bits = min(group.size_bits, best_group_bits(source.length()));
+    if (group.member >= group.size()) return;
   }
   if (source.length() <= k) return job.write_without_selecting(row);
-
-  Slice<Score> slice = source;
-  int longest_slice = source.length();
-  if (team.size_bits > 0) {
-    longest_slice = share_stride(((source.length() - 1) >> team.size_bits) + 1);
-    slice = source.share(team.rank, longest_slice);
-  }
-  if (source.begin + longest_slice - source.align_down(source.begin) <= kMaxItems) {
-    const ResidentItems<Score> items(slice);
-    const Winners winners = select_resident<kMaxItems>(source, items, team, k);
-    release_next_kernel();
-    job.write(row, items, winners);
-  } else {
-    Survivors<Score> items{.capacity = launch.survivor_capacity};
-    const Winners winners = select_streamed(source, slice, team, k, items);
-    release_next_kernel();
-    job.write(row, items, winners);
-  }
+  select::select_row(workspace, source, group, k, {launch.buffer_capacity, is_sample_coarse},
+                     sink_of(job, workspace, row));
 }
 
+// One block for each row.
 template <class Job>
-DSA_KERNEL(kThreads, kBlocksPerMultiprocessor)
-void topk_solo(const Launch<Job> launch) {
-  clear_histogram();
+DSA_KERNEL(kThreads, kTuning.blocks_per_multiprocessor)
+void topk_single(const Launch<Job> launch) {
+  const Workspace workspace{kWorkspaceOffset};
+  workspace.clear_histogram();
   wait_for_prior_kernels();
-  Solo solo;
-  select_row(launch, blockIdx.x, solo);
+  select::SingleBlock single;
+  run_row(launch, workspace, blockIdx.x, single, gridDim.x >= kTuning.coarse_sample_rows);
 }
 
-// For many rows that are all resident. It needs half the registers, so twice the blocks overlap.
+// The same for many rows that are all short. With half the registers, twice the blocks overlap.
 template <class Score>
-DSA_KERNEL(kThreads, kShortBlocksPerMultiprocessor)
+DSA_KERNEL(kThreads, kTuning.short_blocks_per_multiprocessor)
 void topk_short(const WholeRows<Score> job) {
-  clear_histogram();
+  const Workspace workspace{kWorkspaceOffset};
+  workspace.clear_histogram();
   wait_for_prior_kernels();
   const Row row(job.params, blockIdx.x);
   const Slice<Score> source = job.source(row);
   if (source.length() <= job.params.k) return job.write_without_selecting(row);
-  Solo solo;
-  const ResidentItems<Score> items(source);
-  const Winners winners = select_resident<kMaxItems / 2>(source, items, solo, job.params.k);
-  release_next_kernel();
-  job.write(row, items, winners);
+  select::select_short_row(workspace, source, job.params.k, sink_of(job, workspace, row));
 }
 
+// A block group for each row, in clusters.
 template <class Job>
-DSA_KERNEL(kThreads, kBlocksPerMultiprocessor)
-void topk_teams(const Launch<Job> launch) {
+DSA_KERNEL(kThreads, kTuning.blocks_per_multiprocessor)
+void topk_grouped(const Launch<Job> launch) {
+  const Workspace workspace{kWorkspaceOffset};
+  auto& memory = *reinterpret_cast<ClusterMemory*>(shared_memory() + kClusterMemoryOffset);
   // All that needs no global memory overlaps the end of the kernel before.
-  clear_histogram();
-  prepare_to_deal();
-  if (thread_index() == 0) {
-    for (Mailbox& mailbox : team_shared().mailboxes) open_mailbox(mailbox);
-  }
+  workspace.clear_histogram();
+  memory.rows_by_class.clear();
+  memory.exchange.open();
   __syncthreads();
   cluster_sync();
   wait_for_prior_kernels();
 
   const int block = blockIdx.x;
   const int in_cluster = block & ((1 << launch.cluster_bits) - 1);
-  const Seat seat = launch.cluster_for_each_row
-                        ? Seat{block >> launch.cluster_bits, launch.cluster_bits, in_cluster}
-                        : deal_blocks(launch.job.params, launch.cluster_bits);
-  if (seat.row < 0) return;
-  Team team{seat.team_bits, seat.rank, in_cluster - seat.rank};
-  select_row(launch, seat.row, team);
+  const Assignment own =
+      launch.cluster_for_each_row
+          ? Assignment{block >> launch.cluster_bits, launch.cluster_bits, in_cluster}
+          : schedule_block(launch.job.params, launch.cluster_bits, memory.rows_by_class);
+  if (own.row < 0) return;
+  select::ClusterGroup group{memory.exchange, own.group_bits, own.member, in_cluster - own.member};
+  run_row(launch, workspace, own.row, group, /*is_sample_coarse=*/false);
 }
 
 }  // namespace dsa::topk

@@ -5,17 +5,6 @@
 
 namespace dsa::topk {
 
-// Unsigned keys in the order of the numbers, with the two zeros equal.
-DSA_HOST_DEVICE uint32_t number_key(float score) {
-  const uint32_t bits = bit_cast<uint32_t>(score);
-  return bits >> 31 ? 0u - bits : bits | 0x80000000u;
-}
-
-// The same with every NaN on top.
-DSA_HOST_DEVICE uint32_t order_key(float score) {
-  return score != score ? UINT32_MAX : number_key(score);
-}
-
 // The table row that serves a score row. Out of range if there is none.
 DSA_HOST_DEVICE int32_t table_row_of(const Params& params, int32_t row) {
   if (params.row_to_batch) return params.row_to_batch[row];
@@ -77,10 +66,10 @@ struct Row {
                            : plus_offset(position);
   }
 
-  DSA_HOST_DEVICE void write(const Params& params, int slot, int32_t position,
+  DSA_HOST_DEVICE void write(const Params& params, int column, int32_t position,
                              int32_t mapped) const {
-    params.out.row(index)[slot] = mapped;
-    if (params.raw_out) params.raw_out.row(index)[slot] = position;
+    params.out.row(index)[column] = mapped;
+    if (params.raw_out) params.raw_out.row(index)[column] = position;
   }
 };
 

@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "kernels/topk/cpu_isa.h"
-#include "kernels/topk/cpu_select.h"
+#include "kernels/topk/cpu/isa.h"
+#include "kernels/topk/cpu/selection.h"
 #include "kernels/topk/row.h"
 
 namespace dsa::topk {
@@ -24,11 +24,11 @@ static_assert(kSmallestClaim >= 1);
 // keep the fields in registers while it stores.
 void write_row(const Params params, const Row row, const int32_t* winners) {
   const int count = min(row.length, params.k);
-  for (int slot = 0; slot < count; ++slot) {
-    const int32_t position = winners ? winners[slot] : slot;
-    row.write(params, slot, position, row.map(params, position));
+  for (int column = 0; column < count; ++column) {
+    const int32_t position = winners ? winners[column] : column;
+    row.write(params, column, position, row.map(params, position));
   }
-  for (int slot = count; slot < params.k; ++slot) row.write(params, slot, -1, -1);
+  for (int column = count; column < params.k; ++column) row.write(params, column, -1, -1);
   if (params.sort_by_value) {
     auto* out = reinterpret_cast<uint32_t*>(params.out.row(row.index));
     std::sort(out, out + count);

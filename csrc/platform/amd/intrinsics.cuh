@@ -49,12 +49,13 @@ DSA_DEVICE Bytes16 load_vector(const void* address) {
 // Declared only: code that uses clusters is never instantiated here.
 inline constexpr bool kHasClusters = false;
 __device__ void cluster_sync();
-__device__ void open_mailbox(Mailbox& mailbox);
+__device__ void init_barrier(TransactionBarrier& barrier);
 template <class Message>
-__device__ void send_to_block(int block, void* place, const Message& message, Mailbox& mailbox);
-__device__ void expect_bytes(Mailbox& mailbox, int bytes);
-__device__ void wait_for_bytes(Mailbox& mailbox, uint32_t parity);
+__device__ void send_to_block(int block, void* place, const Message& message,
+                              TransactionBarrier& barrier);
+__device__ void expect_bytes(TransactionBarrier& barrier, int bytes);
+__device__ void wait_for_bytes(TransactionBarrier& barrier, uint32_t parity);
 
 }  // namespace dsa
 
-#include "platform/plain.cuh"
+#include "platform/portable.cuh"

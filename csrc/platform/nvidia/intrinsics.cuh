@@ -67,7 +67,7 @@ DSA_DEVICE Bytes16 load_vector_if(bool condition, const void* address) {
 }
 
 template <class T>
-DSA_DEVICE T* pinned(T* global) {
+DSA_DEVICE T* computed_once(T* global) {
   asm("" : "+l"(global));
   __builtin_assume(__isGlobal(global));
   return global;
@@ -117,16 +117,16 @@ inline constexpr bool kHasClusters = true;
 DSA_DEVICE void wait_for_prior_kernels() { DSA_SM90_ASM("griddepcontrol.wait;" :: : "memory"); }
 DSA_DEVICE void release_next_kernel() { DSA_SM90_ASM("griddepcontrol.launch_dependents;"); }
 
-// Relaxed, since a release would wait for all the block's stores; open_mailbox() has its own fence.
+// Relaxed, since a release would wait for all the block's stores; init_barrier() has its own fence.
 DSA_DEVICE void cluster_sync() {
   DSA_SM90_ASM(
       "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" :: : "memory");
 }
 
-// A mailbox is a hardware transaction barrier.
-DSA_DEVICE void open_mailbox(Mailbox& mailbox) {
+// A transaction barrier is an mbarrier.
+DSA_DEVICE void init_barrier(TransactionBarrier& barrier) {
   DSA_SM90_ASM("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
-      shared_address(&mailbox)) : "memory");
+      shared_address(&barrier)) : "memory");
 }
 
 DSA_DEVICE uint32_t address_in_block(int block, const void* shared) {
@@ -135,33 +135,35 @@ DSA_DEVICE uint32_t address_in_block(int block, const void* shared) {
   return address;
 }
 
-DSA_DEVICE void send_to_block(int block, void* place, uint64_t message, Mailbox& mailbox) {
+DSA_DEVICE void send_to_block(int block, void* place, uint64_t message,
+                              TransactionBarrier& barrier) {
   DSA_SM90_ASM("st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::"r"(
                    address_in_block(block, place)),
-               "l"(message), "r"(address_in_block(block, &mailbox)) : "memory");
+               "l"(message), "r"(address_in_block(block, &barrier)) : "memory");
 }
 
-DSA_DEVICE void send_to_block(int block, void* place, const Bytes16& message, Mailbox& mailbox) {
+DSA_DEVICE void send_to_block(int block, void* place, const Bytes16& message,
+                              TransactionBarrier& barrier) {
   DSA_SM90_ASM(
       "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, "
       "[%5];" ::"r"(address_in_block(block, place)),
       "r"(message.words[0]), "r"(message.words[1]), "r"(message.words[2]), "r"(message.words[3]),
-      "r"(address_in_block(block, &mailbox)) : "memory");
+      "r"(address_in_block(block, &barrier)) : "memory");
 }
 
-DSA_DEVICE void expect_bytes(Mailbox& mailbox, int bytes) {
+DSA_DEVICE void expect_bytes(TransactionBarrier& barrier, int bytes) {
   DSA_SM90_ASM(
-      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(&mailbox)),
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)),
       "r"(bytes) : "memory");
 }
 
 // The fence covers shared memory alone. A full acquire would also empty the L1 cache.
-DSA_DEVICE void wait_for_bytes(Mailbox& mailbox, uint32_t parity) {
+DSA_DEVICE void wait_for_bytes(TransactionBarrier& barrier, uint32_t parity) {
   DSA_SM90_ASM(
       "{ .reg .pred done;\n"
       "again: mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 done, [%0], %1;\n"
       "@!done bra again;\n"
-      "fence.acquire.sync_restrict::shared::cluster.cluster; }" ::"r"(shared_address(&mailbox)),
+      "fence.acquire.sync_restrict::shared::cluster.cluster; }" ::"r"(shared_address(&barrier)),
       "r"(parity) : "memory");
 }
 

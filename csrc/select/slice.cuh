@@ -1,16 +1,16 @@
-// The run of a row's scores that one block reads.
+// Consecutive scores of a row in global memory: the whole row, or the part that one block reads.
 #pragma once
 
-#include "kernels/topk/row.h"
-#include "kernels/topk/tuning.h"
 #include "platform/device.cuh"
+#include "select/constants.h"
+#include "select/tuning.h"
 
-namespace dsa::topk {
+namespace dsa::select {
 
 template <class Score>
 struct Slice {
   static constexpr int kPerVector = sizeof(Bytes16) / sizeof(Score);
-  static constexpr int kBatchLength = kScoresPerBatch;
+  static constexpr int kBatchLength = kTuning.scores_per_batch;
 
   const Score* scores;  // The row's position 0.
   int begin;
@@ -36,14 +36,12 @@ struct Slice {
     return static_cast<uint32_t>(position - begin) < static_cast<uint32_t>(length());
   }
 
-  // The interface of items: see bins.cuh.
-
   DSA_DEVICE Bytes16 vector_at(int position) const {
     return load_vector(scores + static_cast<uint32_t>(position));
   }
 
-  // Share number `index`, when each but the last has `stride` scores.
-  DSA_DEVICE Slice share(int index, int stride) const {
+  // Slice number `index` of this one, when each but the last has `stride` scores.
+  DSA_DEVICE Slice slice(int index, int stride) const {
     return {scores, begin + index * stride, min(begin + (index + 1) * stride, end)};
   }
 
@@ -56,12 +54,9 @@ struct Slice {
   }
 };
 
-// Shares of this stride are all aligned alike. The last is short by less than 64 for each share.
-DSA_DEVICE int share_stride(uint32_t even_share) { return ceil_div(even_share, 64u) * 64; }
-
-// The inverse of order_key(). Keys beyond the infinities give NaNs.
-DSA_DEVICE float score_of(uint32_t key) {
-  return bit_cast<float>(key >> 31 ? key & 0x7fffffffu : 0u - key);
+// The stride of slices that would each have `even_length` scores if they need not be aligned.
+DSA_DEVICE int slice_stride(uint32_t even_length) {
+  return ceil_div<uint32_t>(even_length, kSliceAlignment) * kSliceAlignment;
 }
 
-}  // namespace dsa::topk
+}  // namespace dsa::select

@@ -1,9 +1,11 @@
 // Guesses the bins from a sample of the row. A wrong guess costs time and never a winner.
 #pragma once
 
-#include "kernels/topk/bins.cuh"
+#include "select/bins.cuh"
+#include "select/block.cuh"
+#include "select/slice.cuh"
 
-namespace dsa::topk {
+namespace dsa::select {
 
 // A scattered place in stratum `stratum` of `strata` equal ones that cover [0, count).
 DSA_DEVICE uint32_t sample_place(uint32_t stratum, uint32_t strata, uint32_t count, uint32_t salt) {
@@ -16,24 +18,24 @@ DSA_DEVICE uint32_t sample_place(uint32_t stratum, uint32_t strata, uint32_t cou
 
 inline constexpr int kSamples = kThreads * kSamplesPerThread;
 
-// A group is one sample from each lane of a warp. Strata are dealt so that each group's runs, of
+// A subsample is one sample from each lane of a warp. Strata are numbered so that its runs, of
 // `lanes_per_run` lanes each, span the whole row.
 DSA_DEVICE int own_stratum(int sample, int lanes_per_run) {
   return (lane_index() / lanes_per_run * kWarps + warp_index()) * kSamplesPerThread + sample;
 }
 
-// Counts down the keys of each of a warp's groups.
-struct GroupRanks {
+// Finds quantiles of each of a warp's subsamples, by stepping down through its keys.
+struct WarpQuantiles {
   static constexpr uint32_t kLaneBits = kWarpSize - 1;  // They make a plateau's keys distinct.
 
   uint32_t keys[kSamplesPerThread];
-  // From the key reached to this lane's. It wraps, so that of the next key down is the largest.
+  // This lane's key minus the key reached. It wraps round, so the next key down has the largest.
   uint32_t gaps[kSamplesPerThread];
   uint32_t flip;  // All ones to count up from the bottom instead.
   int rank = 0;
   KeyRange estimates;
 
-  DSA_DEVICE GroupRanks(const float (&samples)[kSamplesPerThread], bool from_bottom)
+  DSA_DEVICE WarpQuantiles(const float (&samples)[kSamplesPerThread], bool from_bottom)
       : flip(from_bottom ? UINT32_MAX : 0) {
 #pragma unroll
     for (int i = 0; i < kSamplesPerThread; ++i) {
@@ -57,13 +59,13 @@ struct GroupRanks {
   }
 };
 
-// Each group estimates a quantile from its own samples, and the answers scatter around the
-// truth. Bins span them all, with a margin. Every block of a team gets the same bins.
-DSA_DEVICE LinearBins bins_around(KeyRange estimates, float kth_fraction) {
-  estimates = block_range(estimates);
+// Each subsample estimates a quantile, and the answers scatter around the truth. The bins span them
+// all, with a margin. Every block of a group gets the same bins.
+DSA_DEVICE LinearBins bins_around(Workspace workspace, KeyRange estimates, float kth_fraction) {
+  estimates = block_range(workspace, estimates);
   if (estimates.lowest > estimates.highest) estimates = {order_key(-1.0f), order_key(1.0f)};
-  const float top = score_of(estimates.highest | GroupRanks::kLaneBits);
-  const float bottom = score_of(estimates.lowest & ~GroupRanks::kLaneBits);
+  const float top = score_of(estimates.highest | WarpQuantiles::kLaneBits);
+  const float bottom = score_of(estimates.lowest & ~WarpQuantiles::kLaneBits);
   const float span = top - bottom;
   const bool kth_may_beat_sample = kth_fraction * kSamples < 4.0f;
   return {top + span * (kth_may_beat_sample ? 1.0f : 0.25f), bottom - span * 0.25f};
@@ -77,4 +79,4 @@ DSA_DEVICE float sample_score(const Slice<Score>& row, int sample) {
   return row[min<int>(row.begin + place / kRun * kRun + lane_index() % kRun, row.end - 1)];
 }
 
-}  // namespace dsa::topk
+}  // namespace dsa::select

@@ -1,4 +1,4 @@
-#include "platform/host/fibres.h"
+#include "platform/emulator/fibres.h"
 
 #include <sys/mman.h>
 
@@ -31,7 +31,7 @@ dsa_switch_stack:
   .popsection
 )");
 
-namespace dsa::host_run {
+namespace dsa::emulator {
 
 const Coordinates* here;
 
@@ -173,7 +173,7 @@ void run_cluster(Cluster& c) {
     dsa_switch_stack(&c.scheduler, current->stack_pointer);
   }
   if (!c.fault && c.barrier.members > 0) c.fault = "deadlock: threads wait at different barriers";
-  if (c.fault) throw std::runtime_error(std::string("dsa_kernels host run: ") + c.fault);
+  if (c.fault) throw std::runtime_error(std::string("dsa_kernels emulator: ") + c.fault);
 }
 
 }  // namespace
@@ -238,4 +238,4 @@ void run_grid(void (*kernel)(const void*), const void* params, dim3 grid, dim3 b
   }
 }
 
-}  // namespace dsa::host_run
+}  // namespace dsa::emulator

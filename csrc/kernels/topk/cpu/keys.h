@@ -4,7 +4,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "kernels/topk/cpu_isa.h"
+#include "kernels/topk/cpu/isa.h"
 #include "platform/scalar.h"
 
 namespace dsa::topk::cpu {
@@ -31,15 +31,16 @@ DSA_ALWAYS_INLINE Key<Score> key_of(const Score& score) {
 
 inline constexpr int kBlock = 64;
 
-// Bit i tells whether key_of(scores[i]) >= floor, for a block of scores. This is the one loop that
-// sees every score, so it compares their bits without making keys: a floor above zero is reached
-// by larger bits, and any other by non-negative bits or a smaller magnitude. NaN reaches them all.
+// Bit i tells whether key_of(scores[i]) >= threshold, for a block of scores. This is the one loop
+// that sees every score, so it compares their bits without making keys: a threshold above zero is
+// reached by larger bits, and any other by non-negative bits or a smaller magnitude. NaN reaches
+// them all.
 template <class Score>
-DSA_ALWAYS_INLINE uint64_t mask_from(const Score* scores, Key<Score> floor) {
+DSA_ALWAYS_INLINE uint64_t mask_from(const Score* scores, Key<Score> threshold) {
   using K = Key<Score>;
   constexpr K kMagnitude = std::numeric_limits<K>::max();
-  const K flip = floor > 0 ? 0 : kMagnitude;  // Turns a negative score into -1 - magnitude.
-  const K below = floor > 0 ? floor - 1 : floor - 2;
+  const K flip = threshold > 0 ? 0 : kMagnitude;  // Turns a negative score into -1 - magnitude.
+  const K below = threshold > 0 ? threshold - 1 : threshold - 2;
   int8_t reaches[kBlock];
   for (int i = 0; i < kBlock; ++i) {
     const K bits = bit_cast<K>(scores[i]);

@@ -10,7 +10,7 @@ DSA_DEVICE Bytes16 load_vector_if(bool condition, const void* address) {
 }
 
 template <class T>
-DSA_DEVICE T* pinned(T* global) {
+DSA_DEVICE T* computed_once(T* global) {
   return global;
 }
 

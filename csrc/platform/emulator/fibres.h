@@ -12,9 +12,9 @@ struct dim3 {
   constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
 
-namespace dsa::host_run {
+namespace dsa::emulator {
 
-inline constexpr int kLanes = DSA_HOST_RUN_LANES;
+inline constexpr int kLanes = DSA_EMULATOR_LANES;
 
 struct Coordinates {
   dim3 thread, block, grid_size;
@@ -39,4 +39,4 @@ void* shared_in_block(const void* shared, int rank);
 void run_grid(void (*kernel)(const void*), const void* params, dim3 grid, dim3 block,
               int shared_bytes, int cluster_blocks);
 
-}  // namespace dsa::host_run
+}  // namespace dsa::emulator

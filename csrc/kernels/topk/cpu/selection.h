@@ -1,9 +1,9 @@
 // The CPU's exact selection from one run of scores, in one pass and fixed memory.
 //
-// 1. A sample gives a floor that a few more than k scores should reach.
+// 1. A sample gives a threshold that a few more than k scores should reach.
 // 2. The scores that reach it join a list of candidates, in position order. Whenever the list
-//    fills it is cut to its best k, and the floor rises above the worst of those.
-// 3. If fewer than k reached the floor, the sample misled: step 2 runs again without one.
+//    fills it is cut to its best k, and the threshold rises above the worst of those.
+// 3. If fewer than k reached the threshold, the sample misled: step 2 runs again without one.
 //
 // All of it is inlined, so it takes on the instruction set of its caller.
 #pragma once
@@ -11,7 +11,7 @@
 #include <bit>
 #include <cmath>
 
-#include "kernels/topk/cpu_keys.h"
+#include "kernels/topk/cpu/keys.h"
 #include "kernels/topk/topk.h"
 
 namespace dsa::topk::cpu {
@@ -25,7 +25,7 @@ class Selection {
   static constexpr int kSampleRun = 8;  // Neighbours share a cache line, so they come cheap.
   static constexpr int kMostSampleRuns = 256;
   static constexpr int kScoresPerSample = 8;
-  static constexpr K kNoFloor = -kInfinity<Score>;
+  static constexpr K kNoThreshold = -kInfinity<Score>;
   static_assert(kCapacity + kBlock <= std::numeric_limits<int16_t>::max(), "see count_from");
   static_assert(kCapacity >= 2 * kMaxK, "a merge adds k candidates to the k that it has kept");
   static_assert(kMostSampleRuns * kSampleRun <= kCapacity, "the sample is held in the list");
@@ -39,8 +39,8 @@ class Selection {
 
   // Selects from scores[begin, end), which must hold at least k.
   DSA_ALWAYS_INLINE void select(const Score* scores, int32_t begin, int32_t end) {
-    for (const K floor : {guess_floor(scores + begin, end - begin), kNoFloor}) {
-      collect(scores, begin, end, floor);
+    for (const K threshold : {guess_threshold(scores + begin, end - begin), kNoThreshold}) {
+      collect(scores, begin, end, threshold);
       if (count_ >= k_) break;
     }
     keep_best();
@@ -58,14 +58,14 @@ class Selection {
 
  private:
   // One run from each equal share of the scores, at an offset that no period of theirs follows.
-  DSA_ALWAYS_INLINE K guess_floor(const Score* scores, int32_t length) {
+  DSA_ALWAYS_INLINE K guess_threshold(const Score* scores, int32_t length) {
     const int runs = min(length / (kSampleRun * kScoresPerSample), kMostSampleRuns);
     const int samples = runs * kSampleRun;
     const double expected_winners = static_cast<double>(samples) * k_ / length;
     // 3.5 deviations cover shuffled scores. Two more runs cover sorted ones, which win by runs.
     const int rank =
         static_cast<int>(expected_winners + 3.5 * std::sqrt(expected_winners)) + 2 * kSampleRun;
-    if (rank >= samples) return kNoFloor;
+    if (rank >= samples) return kNoThreshold;
     const int32_t share = length / runs;
     for (int run = 0; run < runs; ++run) {
       const uint32_t golden_fraction = run * 0x9e3779b9u;
@@ -78,7 +78,7 @@ class Selection {
     return find_cut(keys_, samples, rank);
   }
 
-  DSA_ALWAYS_INLINE void collect(const Score* scores, int32_t begin, int32_t end, K floor) {
+  DSA_ALWAYS_INLINE void collect(const Score* scores, int32_t begin, int32_t end, K threshold) {
     count_ = 0;
     int32_t first = begin;
     while (true) {
@@ -87,14 +87,15 @@ class Selection {
       while (first + kBlock <= end && count < kCapacity) {
         uint64_t masks[kBlocksAtOnce];
         const int blocks = min((end - first) / kBlock, kBlocksAtOnce);
-        for (int i = 0; i < blocks; ++i) masks[i] = mask_from(scores + first + i * kBlock, floor);
+        for (int i = 0; i < blocks; ++i)
+          masks[i] = mask_from(scores + first + i * kBlock, threshold);
         for (int i = 0; i < blocks && count < kCapacity; ++i, first += kBlock) {
           count = append(masks[i], first, count);
         }
       }
       for (; first < end && count < kCapacity; ++first) {
         positions_[count] = first;
-        count += key_of(scores[first]) >= floor;
+        count += key_of(scores[first]) >= threshold;
       }
       count_ = count;
       load_keys(scores, first_new);
@@ -103,7 +104,7 @@ class Selection {
       K worst = keys_[0];
       for (int i = 0; i < k_; ++i) worst = min(worst, keys_[i]);
       if (worst > kInfinity<Score>) return;  // Nothing outranks a NaN.
-      floor = worst + 1;                     // A later score that equals it loses the tie.
+      threshold = worst + 1;                 // A later score that equals it loses the tie.
     }
   }
 

@@ -1,4 +1,4 @@
-// platform/runtime.cuh for the host run. It refuses the launches that a GPU would.
+// platform/runtime.cuh for the emulator. It refuses the launches that a GPU would.
 #include "platform/runtime.cuh"
 
 #include <stdexcept>
@@ -35,9 +35,9 @@ void launch(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gp
   if (!grid_fits || threads < 1 || threads > 1024 ||
       shape.shared_bytes > gpu.device.topk_shared_bytes ||
       shape.cluster_blocks > gpu.device.max_cluster_blocks || grid.x % shape.cluster_blocks) {
-    throw std::runtime_error("dsa_kernels host run: a GPU would refuse this launch");
+    throw std::runtime_error("dsa_kernels emulator: a GPU would refuse this launch");
   }
-  host_run::run_grid(kernel.call, params, grid, shape.block, shape.shared_bytes,
+  emulator::run_grid(kernel.call, params, grid, shape.block, shape.shared_bytes,
                      shape.cluster_blocks);
 }
 

@@ -1,0 +1,78 @@
+// How many blocks to launch, and in what clusters. It depends on the shapes and the device alone,
+// because the host never knows the lengths.
+#pragma once
+
+#include "kernels/topk/tuning.h"
+
+namespace dsa::topk {
+
+struct LaunchPlan {
+  int blocks;  // For each part or schedule.
+  int cluster_blocks;
+  int shared_bytes;
+  int parts = 1;      // More than one needs a second launch to merge them.
+  int schedules = 0;  // With none, each row has its own cluster. See schedule.cuh.
+};
+
+// `clusters_that_fit(size)` is the driver's count of clusters that can run at once.
+template <class ClustersThatFit>
+LaunchPlan plan_clusters(int rows, int width, ClustersThatFit clusters_that_fit) {
+  constexpr int kLargest = select::kMaxGroupBlocks, kPortable = kClusterTuning.portable_cluster;
+  const auto cluster_for_each_row = [&](int size, int parts = 1) {
+    return LaunchPlan{rows * size, size, kTuning.paired_shared_bytes, parts};
+  };
+  const int schedules = ceil_div(rows, kClusterTuning.rows_per_schedule);
+  const auto scheduled = [&](int clusters, int size) {
+    return LaunchPlan{clusters * size, size, kTuning.paired_shared_bytes, 1, schedules};
+  };
+  const int portable = clusters_that_fit(kPortable);
+
+  const int parts = min(portable / kTuning.blocks_per_multiprocessor / rows, kLargest);
+  if (width / rows >= kClusterTuning.split_length && parts * kPortable > 2 * kLargest) {
+    return cluster_for_each_row(kPortable, parts);
+  }
+  // The largest clusters are faster only while each has its multiprocessors to itself.
+  if (rows <= portable && rows <= clusters_that_fit(kLargest) / kTuning.blocks_per_multiprocessor) {
+    return cluster_for_each_row(kLargest);
+  }
+  if (rows <= portable) return cluster_for_each_row(kPortable);
+  if (2 * rows <= portable * kPortable) return scheduled(portable, kPortable);
+
+  // From here on most rows get one block or two, and the question is how many a long one can get.
+  const int pairs = clusters_that_fit(2);
+  const int blocks = ceil_div(rows, schedules) + kClusterTuning.spare_blocks;
+  const int wanted = ceil_div(blocks, kPortable);
+  const bool large_clusters_cost_nothing = rows > pairs && wanted * schedules <= portable;
+  if (large_clusters_cost_nothing || (portable > 0 && width > kClusterTuning.straggler_length)) {
+    return scheduled(max(portable, wanted), kPortable);
+  }
+  if (pairs == 0) return {rows, 1, kTuning.paired_shared_bytes};
+  if (rows <= pairs) return cluster_for_each_row(2);
+  return scheduled(rows < 2 * pairs ? pairs : ceil_div(blocks, 2), 2);
+}
+
+inline LaunchPlan plan_without_clusters(int rows, int width, const DeviceInfo& device) {
+  const int resident_blocks = device.multiprocessors * kTuning.blocks_per_multiprocessor;
+  const int parts =
+      width < kTuning.split_length ? 1 : min(max(resident_blocks / rows, 1), kTuning.most_parts);
+  // A block with a multiprocessor to itself takes the whole budget, for a larger candidate buffer.
+  const bool is_alone = rows * parts <= device.multiprocessors;
+  const int budget = device.topk_shared_bytes;
+  return {rows, 1, is_alone ? budget : min(budget, kTuning.paired_shared_bytes), parts};
+}
+
+template <class ClustersThatFit>
+LaunchPlan plan_launch(int rows, int width, const DeviceInfo& device,
+                       ClustersThatFit clusters_that_fit) {
+  const bool has_clusters =
+      device.max_cluster_blocks > 1 && device.topk_shared_bytes >= kTuning.paired_shared_bytes;
+  if (!has_clusters) return plan_without_clusters(rows, width, device);
+  const bool outlasts_any_row = rows > kClusterTuning.rows_per_schedule &&
+                                width <= rows * kClusterTuning.scores_per_short_row;
+  if (width <= kClusterTuning.scheduled_single_block_length || outlasts_any_row) {
+    return {rows, 1, kTuning.paired_shared_bytes};
+  }
+  return plan_clusters(rows, width, clusters_that_fit);
+}
+
+}  // namespace dsa::topk
