@@ -42,7 +42,7 @@ lint: $(VENV)/group-lint
 
 lint-ci: build/actionlint/ready
 	PATH="$(abspath build/actionlint/bin):$$PATH" actionlint
-	build/actionlint/bin/shellcheck .ci/run build_scripts/*.sh tests/wheels/*.sh
+	build/actionlint/bin/shellcheck .ci/run build_scripts/*.sh tests/helpers/wheels/*.sh
 
 bench: $(VENV)/installed
 	$(RUN) python -m benchmarks $(ARGS)
@@ -58,13 +58,13 @@ test-asan: $(VENV)/extra-test
 	$(RUN) bash build_scripts/test_under_sanitizers.sh $(ARGS)
 
 test-sglang: $(VENV)/extra-test
-	$(RUN) bash tests/sglang/run.sh $(ARGS)
+	$(RUN) bash tests/integrations/sglang/releases/run.sh $(ARGS)
 
 sanitize: $(VENV)/extra-test
-	$(RUN) PYTHONPATH=. python tests/sanitize.py $(ARGS)
+	$(RUN) PYTHONPATH=.:tests python tests/stress/sanitize.py $(ARGS)
 
 soak: $(VENV)/extra-test
-	$(RUN) PYTHONPATH=. python tests/soak.py $(ARGS)
+	$(RUN) PYTHONPATH=.:tests python tests/stress/soak.py $(ARGS)
 
 # Tests and times the wheel that $(PYTHON) has installed, on this machine's GPU. Compiles nothing.
 validate:
@@ -98,7 +98,7 @@ build/amd-llvm-7.2/ready: | $(VENV)/created
 
 build/amd-llvm-10/ready: | $(VENV)/created
 	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) "rocm-bindings-compiler==10.0.*"
-	bash tests/wheels/fake_rocm_compression.sh $(@D)/rocm/bindings/llvm
+	bash tests/helpers/wheels/fake_rocm_compression.sh $(@D)/rocm/bindings/llvm
 	touch $@
 
 # A real libamdhip64 to load the ROCm wheels against.

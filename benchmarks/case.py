@@ -19,7 +19,7 @@ class Contender:
     bind: Callable[[Any, Any], Call]  # (that module, a workload) to the call that is timed.
     needs_gpu: bool = False
     context: Callable[[], AbstractContextManager[None]] = nullcontext
-    # What it is given beyond a workload's job, in words. Empty if nothing.
+    # What it is given beyond what a workload needs, in words. Empty if nothing.
     padding: Callable[[Any], str] = lambda _: ""
 
 
@@ -28,7 +28,7 @@ class Workload(ABC):
 
     @abstractmethod
     def is_right(self, output: Any, bit_for_bit: bool) -> bool:
-        """Whether a call that returned `output` did the job."""
+        """Whether a call that returned `output` is right."""
 
     def reset(self) -> None:  # noqa: B027
         """Undoes what earlier calls did in place."""
@@ -54,7 +54,7 @@ class Case(ABC):
     @property
     @abstractmethod
     def elements(self) -> int:
-        """The size of the job."""
+        """The size of the work."""
 
     @abstractmethod
     def workload(self, device: str) -> Workload: ...

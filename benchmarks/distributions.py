@@ -40,7 +40,10 @@ def clump(normal: Tensor) -> Tensor:
 def near_sample(length: int, device: torch.device, reach: int, salt: int = 0) -> Tensor:
     """1 within `reach` of each place that the GPU samples (`sample_place`), and 0 elsewhere."""
     marks = torch.zeros(length, device=device)
-    for count in (512, 128):  # The strata of a streamed row, and of a thrifty or a resident one.
+    for count in (
+        512,
+        128,
+    ):  # The strata of a streamed row, and of a coarse sample or a direct slice.
         strata = torch.arange(count, device=device)
         jitter = (strata + salt + 1) ** 2 % 2**32 * (0x9E3779B1 - 2**32) % 2**32
         places = (strata * 2**32 + jitter) // count * length >> 32
@@ -50,12 +53,12 @@ def near_sample(length: int, device: torch.device, reach: int, salt: int = 0) ->
 
 
 def sample_highest(normal: Tensor) -> Tensor:
-    """The sample holds the row's best scores, so too few pass the floor and the row is reread."""
+    """The sample holds the row's best scores, so too few pass the threshold, and it is reread."""
     return normal + 100 * near_sample(normal.shape[1], normal.device, reach=3)
 
 
 def sample_lowest(normal: Tensor) -> Tensor:
-    """The sample holds the row's worst scores and the rest rise, so they pass any floor."""
+    """The sample holds the row's worst scores and the rest rise, so they pass any threshold."""
     return rising(normal) - 300 * near_sample(normal.shape[1], normal.device, reach=3)
 
 

@@ -12,7 +12,7 @@ from benchmarks import timing
 from benchmarks.case import Case, Refused, Workload
 from benchmarks.results import OURS, Result
 
-Job = tuple[Case, str]
+Entry = tuple[Case, str]
 
 
 def explain(error: Exception) -> str:
@@ -27,11 +27,11 @@ def load(module: str) -> ModuleType | Exception:
         return error
 
 
-def compile_side_by_side(jobs: Iterable[Job], device: str) -> dict[Job, str]:
+def compile_side_by_side(entries: Iterable[Entry], device: str) -> dict[Entry, str]:
     """Runs each peer once on a tiny case. Returns why any failed, by `(case.smallest(), name)`."""
 
-    def attempt(job: Job) -> str:
-        case, name = job
+    def attempt(entry: Entry) -> str:
+        case, name = entry
         contender = case.contenders[name]
         try:
             contender.bind(load(contender.module), case.workload(device))()
@@ -43,17 +43,17 @@ def compile_side_by_side(jobs: Iterable[Job], device: str) -> dict[Job, str]:
 
     wanted = dict.fromkeys(
         (case.smallest(), name)
-        for case, name in jobs
+        for case, name in entries
         if name not in (*OURS, "torch")
         and isinstance(load(case.contenders[name].module), ModuleType)
     )
     with ThreadPoolExecutor(max(1, len(wanted))) as pool:
-        started = {job: pool.submit(attempt, job) for job in wanted if job[1] != "floor"}
-        # Triton compiles the floors inside this process, so they take turns.
-        errors = {job: attempt(job) for job in wanted if job not in started}
-        errors |= {job: future.result() for job, future in started.items()}
+        started = {entry: pool.submit(attempt, entry) for entry in wanted if entry[1] != "memory"}
+        # Triton compiles the memory bounds inside this process, so they take turns.
+        errors = {entry: attempt(entry) for entry in wanted if entry not in started}
+        errors |= {entry: future.result() for entry, future in started.items()}
     # No peer promises that its loader is thread-safe, so each failure gets a second try alone.
-    return {job: why for job, error in errors.items() if error and (why := attempt(job))}
+    return {entry: why for entry, error in errors.items() if error and (why := attempt(entry))}
 
 
 def measure(case: Case, name: str, workload: Workload, device: str) -> Result:
@@ -71,7 +71,7 @@ def measure(case: Case, name: str, workload: Workload, device: str) -> Result:
             calls = [contender.bind(module, copy) for copy in workload.copies()]
             synchronize()  # SGLang may read its plan before it waits for the preceding kernel.
             output = calls[0]()
-            right = name == "floor" or workload.is_right(output, bit_for_bit=name in OURS)
+            right = name == "memory" or workload.is_right(output, bit_for_bit=name in OURS)
         except Refused as refusal:
             return result("refused", note=str(refusal))
         except Exception as error:
@@ -82,7 +82,7 @@ def measure(case: Case, name: str, workload: Workload, device: str) -> Result:
             us, host_us = timing.cpu_time(calls), None
         else:
             us = timing.graph_time(calls, case.calls, case.cold)
-            host_us = timing.host_time(calls[0]) if case.times_host and name != "floor" else None
+            host_us = timing.host_time(calls[0]) if case.times_host and name != "memory" else None
 
     if right and name in OURS and case.idempotent:
         # Back-to-back launches overlap, which can show a race that a single call hides.

@@ -61,14 +61,14 @@ class CopyWorkload(Workload):
         return nothing_else and all(torch.equal(*pair) for pair in regions)
 
 
-def floor(_: Any, w: CopyWorkload) -> Call:
+def memory_bound(_: Any, w: CopyWorkload) -> Call:
     """As many contiguous bytes as the two tables, read once."""
     table = w.source.page_table
     size = table.numel() + table.numel() // PAGE_SIZE
     source, destinations = table.new_ones(size), table.new_empty(len(w.destinations), size)
     if not table.is_cuda:
         return lambda: destinations.copy_(source)
-    call: Call = importlib.import_module("benchmarks.triton_floors").broadcast(source, destinations)
+    call: Call = importlib.import_module("benchmarks.memory_bounds").broadcast(source, destinations)
     return call
 
 
@@ -100,7 +100,7 @@ def pytorch(_: Any, w: CopyWorkload) -> Call:
 
 
 CONTENDERS = {
-    "floor": Contender("torch", floor),
+    "memory": Contender("torch", memory_bound),
     "ours": Contender("dsa_kernels", upstream_call),
     "bound": Contender("dsa_kernels", bound),
     "sglang": Contender(

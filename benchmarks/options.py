@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.results import CONTENDERS, SETS, Run
+from benchmarks.results import CONTENDERS, SETS, Run, current_name
 
 DEFAULT_JSON = Path("build/benchmark.json")
 
@@ -33,6 +33,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         "--contender",
         nargs="+",
         action="extend",
+        type=current_name,
         choices=CONTENDERS,
         dest="contenders",
         help="only these (default: all but flashinfer)",
@@ -52,7 +53,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         "--baseline",
         type=Path,
         metavar="FILE",
-        help="an earlier run, shown for the peers and floor that this one leaves out",
+        help="an earlier run, shown for the peers and memory bound that this one leaves out",
     )
     parser.add_argument(
         "--compile-only", action="store_true", help="fill the peers' compile caches and stop"

@@ -22,7 +22,13 @@ PEERS = {
     "sgl-kernel": "sglang-kernel",
     "torch": "PyTorch",
 }
-CONTENDERS = {"floor": "Floor", **OURS, **PEERS}
+CONTENDERS = {"memory": "Memory bound", **OURS, **PEERS}
+
+
+def current_name(contender: str) -> str:
+    """Older runs and command lines call the memory bound "floor"."""
+    return "memory" if contender == "floor" else contender
+
 
 # A padded contender was right, but had more work than ours, so no speedup is taken over it.
 Status = Literal["ok", "padded", "wrong", "refused", "absent", "failed", "crashed"]
@@ -52,7 +58,10 @@ class Run:
     @classmethod
     def load(cls, path: Path) -> "Run":
         content = json.loads(path.read_text())
-        return cls(content["environment"], [Result(**result) for result in content["results"]])
+        results = [Result(**result) for result in content["results"]]
+        for result in results:
+            result.contender = current_name(result.contender)
+        return cls(content["environment"], results)
 
     def save(self, path: Path) -> None:
         """One result a line. The rename keeps the file whole if the process is killed."""
@@ -64,7 +73,7 @@ class Run:
         partial.replace(path)
 
     def borrowing(self, baseline: "Run") -> "Run":
-        """This run, with the baseline's times for the peers and floor that it did not measure."""
+        """This run, with the baseline's times for the other contenders that it did not measure."""
         cases = self.cases()
         kept = [result for result in self.results if result.status != "absent"]
         measured = {result.contender for result in kept} | set(OURS)

@@ -61,7 +61,7 @@ class RotaryWorkload(Workload):
         return all(torch.allclose(*pair, atol=PEER_ATOL, rtol=PEER_RTOL) for pair in pairs)
 
 
-def floor(_: Any, w: RotaryWorkload) -> Call:
+def memory_bound(_: Any, w: RotaryWorkload) -> Call:
     """One in-place pass over as many contiguous bytes."""
     return w.q.new_ones(w.q.numel() + w.k.numel()).view(torch.float32).neg_
 
@@ -100,7 +100,7 @@ def pytorch(_: Any, w: RotaryWorkload) -> Call:
 
 
 CONTENDERS = {
-    "floor": Contender("torch", floor),
+    "memory": Contender("torch", memory_bound),
     "ours": Contender("dsa_kernels", ours),
     "sglang": Contender("sglang.kernels.ops.attention.rope", sglang, needs_gpu=True),
     "flashinfer": Contender("flashinfer.rope", flashinfer, needs_gpu=True),

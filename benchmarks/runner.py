@@ -10,9 +10,9 @@ import torch
 
 from benchmarks import environment, metadata_copy, options, rotary, topk
 from benchmarks.case import Case
-from benchmarks.measure import Job, compile_side_by_side, measure
+from benchmarks.measure import Entry, compile_side_by_side, measure
 from benchmarks.results import CONTENDERS, Result, Run
-from dsa_kernels._native import library
+from dsa_kernels._loader import library
 
 CASES = [*topk.CASES, *rotary.CASES, *metadata_copy.CASES]
 
@@ -35,7 +35,7 @@ def select_cases(chosen: argparse.Namespace, device: str) -> list[Case]:
     return [case for case in in_sets if not chosen.cases or is_named(case, chosen.cases)]
 
 
-def select_jobs(chosen: argparse.Namespace, device: str) -> list[Job]:
+def select_entries(chosen: argparse.Namespace, device: str) -> list[Entry]:
     names = set(chosen.contenders or CONTENDERS.keys() - {"flashinfer"})
     names |= {"flashinfer"} if chosen.flashinfer else set()
     return [
@@ -46,9 +46,11 @@ def select_jobs(chosen: argparse.Namespace, device: str) -> list[Job]:
     ]
 
 
-def idle_options(chosen: argparse.Namespace, jobs: Sequence[Job], device: str) -> Iterator[str]:
-    """Each option that has no effect on these jobs, and why."""
-    cases, names = {case for case, _ in jobs}, {name for _, name in jobs}
+def idle_options(
+    chosen: argparse.Namespace, entries: Sequence[Entry], device: str
+) -> Iterator[str]:
+    """Each option that has no effect on these entries, and why."""
+    cases, names = {case for case, _ in entries}, {name for _, name in entries}
     for name in chosen.sets or []:
         if not any(case.set == name for case in cases):
             yield f"--set {name}: the other filters leave none of its cases"
@@ -96,13 +98,13 @@ class Progress:
         print(f"{count:>7} {case.name:28}", *cells)
 
 
-def start(jobs: Sequence[Job], device: str, chosen: argparse.Namespace) -> Run:
+def start(entries: Sequence[Entry], device: str, chosen: argparse.Namespace) -> Run:
     """A peer that did not compile is recorded now, or each of its cases would compile it again."""
     run = Run(environment.describe(device) | ({"note": chosen.note} if chosen.note else {}))
     print(*(f"{key} {value}" for key, value in run.environment.items()), sep=", ")
     run.save(chosen.json)
-    errors = compile_side_by_side(jobs, device)
-    for case, name in jobs:
+    errors = compile_side_by_side(entries, device)
+    for case, name in entries:
         if error := errors.get((case.smallest(), name)):
             run.results.append(Result(case.set, case.name, name, "failed", note=error))
     return run
@@ -133,26 +135,26 @@ def main(arguments: Sequence[str]) -> None:
     if chosen.device == "cuda" and not has_gpu:
         sys.exit("--device cuda needs a GPU that torch sees, and a GPU build of dsa-kernels")
     device = chosen.device or ("cuda" if has_gpu else "cpu")
-    jobs = select_jobs(chosen, device)
-    if not jobs:
+    entries = select_entries(chosen, device)
+    if not entries:
         known = ", ".join(case.name for case in CASES)
         sys.exit(f"No case and contender on {device} match the filters. The cases are: {known}")
-    for idle in idle_options(chosen, jobs, device):
+    for idle in idle_options(chosen, entries, device):
         print(f"No effect from {idle}.", file=sys.stderr)
     if device == "cuda":
         torch.cuda.synchronize()  # Starts the GPU runtime before any thread does.
     if chosen.compile_only:
-        errors = compile_side_by_side(jobs, device)
+        errors = compile_side_by_side(entries, device)
         for (_, name), error in errors.items():
             print(f"{name} failed: {error}")
         sys.exit(bool(errors))
 
-    cases = list(dict.fromkeys(case for case, _ in jobs))
+    cases = list(dict.fromkeys(case for case, _ in entries))
     progress = Progress(cases, chosen.baseline and Run.load(chosen.baseline))
-    run = Run.load(chosen.json) if chosen.json.exists() else start(jobs, device, chosen)
+    run = Run.load(chosen.json) if chosen.json.exists() else start(entries, device, chosen)
     for case in cases:
         done = run.row(case.name)
-        if names := [name for other, name in jobs if other is case and name not in done]:
+        if names := [name for other, name in entries if other is case and name not in done]:
             run_case(run, case, names, device, chosen.json)
             progress.show(run, case)
     order = {case.name: index for index, case in enumerate(cases)}

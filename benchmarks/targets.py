@@ -24,7 +24,7 @@ GPU_TARGETS = [
     Target("hard", mean=1.4, worst=0.8),
     Target("k512", mean=1.0, worst=0.9),
     Target("sweep"),
-    Target("prefill 4096x128K", worst=0.88, over=["floor"]),
+    Target("prefill 4096x128K", worst=0.88, over=["memory"]),
     Target("decode 64x128K", worst=1.5, over=["sglang"]),
     Target("decode 256x128K", worst=1.5, over=["sglang"]),
     Target("prefill 4096x128K", worst=1.5, over=["sglang"]),

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from benchmarks.case import Call, Contender, Refused
 from benchmarks.topk_workload import TopkWorkload
-from dsa_kernels import _native
+from dsa_kernels import _loader
 
 
 def _writing(out: Tensor, launch: Call) -> Call:
@@ -24,17 +24,17 @@ def _one_query_each(w: TopkWorkload) -> Tensor:
     return torch.arange(len(w.scores) + 1, dtype=torch.int32, device=w.scores.device)
 
 
-def floor(_: Any, w: TopkWorkload) -> Call:
+def memory_bound(_: Any, w: TopkWorkload) -> Call:
     if w.scores.is_cuda:
-        triton_floors = importlib.import_module("benchmarks.triton_floors")
-        call: Call = triton_floors.read(w.scores, w.starts + w.lengths)
+        memory_bounds = importlib.import_module("benchmarks.memory_bounds")
+        call: Call = memory_bounds.read(w.scores, w.starts + w.lengths)
         return call
     return w.scores.view(torch.float32).flatten()[: w.live_bytes // 4].sum
 
 
 def ours(_: Any, w: TopkWorkload) -> Call:
     """The ops behind the wrappers, so that the output can start out poisoned."""
-    ops, out = _native.ops, w.new_output()
+    ops, out = _loader.ops, w.new_output()
     arguments: tuple[Any, ...]
     if w.table is None:
         op = ops.fast_topk_transform_ragged_fused
@@ -130,14 +130,14 @@ def pytorch_padding(w: TopkWorkload) -> str:
 
 
 CONTENDERS = {
-    "floor": Contender("torch", floor),
+    "memory": Contender("torch", memory_bound),
     "ours": Contender("dsa_kernels", ours),
     # What gfx942 runs: no clusters, and 48 KiB of shared memory.
     "portable": Contender(
         "dsa_kernels",
         ours,
         needs_gpu=True,
-        context=lambda: _native.library.limit_devices(1, 48 * 1024),
+        context=lambda: _loader.library.limit_devices(1, 48 * 1024),
     ),
     "sglang": Contender("sglang.kernels.ops.attention.dsv4.topk", sglang, needs_gpu=True),
     "deepselect": Contender("sglang.kernels.ops.attention.deep_select", deepselect, needs_gpu=True),

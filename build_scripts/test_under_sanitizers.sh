@@ -18,8 +18,8 @@ export ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0
 export UBSAN_OPTIONS=print_stacktrace=1
 
 if (($# == 0)); then
-  set -- tests/test_sanitized_build.py tests/test_{metadata_copy,rotary}*.py \
-    tests/test_topk_{arguments,cpu,mappings,properties,shapes}.py
+  set -- tests/project/test_sanitized_build.py tests/metadata_copy tests/rotary \
+    tests/topk/test_topk_{arguments,cpu,mappings,properties,shapes}.py
 fi
 # A report ends the process, so pytest must not hold on to the standard error stream.
 LD_PRELOAD=$preload PYTHONPATH=$site python -m pytest --capture=sys -m "not gpu" "$@"

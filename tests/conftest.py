@@ -1,13 +1,7 @@
 import pytest
 import torch
 
-from backends import BACKENDS, TOPK_BACKENDS
-
-
-def pytest_configure(config):
-    config.addinivalue_line(
-        "markers", "exhaustive: the part of a sweep that `make test` leaves out"
-    )
+from helpers.backends import BACKENDS, TOPK_BACKENDS
 
 
 def pytest_runtest_setup(item):

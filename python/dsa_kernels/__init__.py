@@ -2,33 +2,37 @@
 
 from importlib import metadata as _metadata
 
-from dsa_kernels import _fake, _upstream, reference  # noqa: F401 (importing _fake registers the fakes)
+from dsa_kernels import _loader, reference
 from dsa_kernels._errors import BadValueError, UnsupportedError
+from dsa_kernels._loader import tracing as _tracing
 from dsa_kernels._metadata_copy import (
     Metadata,
     bind_metadata_copy,
     copy_metadata,
-    fused_metadata_copy_cuda,
-    fused_metadata_copy_multi_cuda,
 )
 from dsa_kernels._rotary import (
     FusedSetKVBufferArg,
     apply_rope_with_cos_sin_cache_inplace,
     rotary_embedding,
 )
-from dsa_kernels._topk import (
+from dsa_kernels._topk import topk
+from dsa_kernels.integrations.sglang import namespace as _namespace
+from dsa_kernels.integrations.sglang.metadata_copy import (
+    fused_metadata_copy_cuda,
+    fused_metadata_copy_multi_cuda,
+)
+from dsa_kernels.integrations.sglang.namespace import install
+from dsa_kernels.integrations.sglang.topk import (
     deepseek_v4_topk_transform_512,
     fast_topk,
     fast_topk_transform_fused,
     fast_topk_transform_ragged_fused,
     fast_topk_v2,
-    topk,
     topk_transform_packed_v2,
     topk_transform_paged,
     topk_transform_paged_v2,
     topk_transform_ragged_v2,
 )
-from dsa_kernels._upstream import install
 
 # A checkout that was only built in place has no distribution.
 __version__: str = next((each.version for each in _metadata.distributions(name="dsa-kernels")), "0")
@@ -58,4 +62,5 @@ __all__ = [
     "topk_transform_ragged_v2",
 ]
 
-_upstream.define_if_upstream_is_absent()
+_tracing.register("dsa_kernels", _loader.library.op_names)
+_namespace.define_if_upstream_is_absent()

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dsa_kernels import _demo, _info, _saved_scores
-from dsa_kernels._saved_files import UnusableFile
+from dsa_kernels._cli import demo, info, saved_scores
+from dsa_kernels._cli.saved_files import UnusableFile
 from dsa_kernels._topk_limits import MAX_K
 
 
@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.command == "info":
         if given:
             parser.error(f"info takes no options, but got {', '.join(given)}")
-        print(_info.report())
+        print(info.report())
         return 0
     k = MAX_K if options.k is None else options.k
     if not 1 <= k <= MAX_K:
@@ -47,13 +47,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     try:
         if options.scores is None:
-            return 0 if _demo.run(_demo.indexer_like_scores(), None, None, k) else 1
-        saved = _saved_scores.load(options.scores, options.key, options.lengths, options.starts)
+            return 0 if demo.run(demo.indexer_like_scores(), None, None, k) else 1
+        saved = saved_scores.load(options.scores, options.key, options.lengths, options.starts)
         for note in saved.notes:
             print(f"note      {note}")
         if saved.unused:
             print(f"unused    {', '.join(map(repr, saved.unused))}")
-        return 0 if _demo.run(saved.scores, saved.lengths, saved.starts, k) else 1
+        return 0 if demo.run(saved.scores, saved.lengths, saved.starts, k) else 1
     except UnusableFile as error:
         print(f"--scores {options.scores}: {error}", file=sys.stderr)
     except (RuntimeError, ValueError) as error:  # An op's refusal, which says what it expected.

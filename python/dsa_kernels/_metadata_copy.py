@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
-from dsa_kernels import _check, _native
+from dsa_kernels import _check, _loader
 from dsa_kernels._errors import wrong_type
 
 
@@ -63,7 +63,7 @@ def _copy(source: Metadata, fields: _Fields, live_lengths: Tensor | None, page_s
         raise wrong_type("source", "a Metadata", source)
     if _check.ENABLED and isinstance(live_lengths, Tensor):
         _require_live_lengths_fit(source, live_lengths, page_size)
-    _native.call("copy_metadata", *source, *fields, live_lengths, page_size)
+    _loader.call("copy_metadata", *source, *fields, live_lengths, page_size)
 
 
 def copy_metadata(
@@ -99,135 +99,3 @@ def bind_metadata_copy(destinations: Sequence[Metadata]) -> BoundMetadataCopy:
         _copy(source, fields, live_lengths, page_size)
 
     return copy
-
-
-def fused_metadata_copy_cuda(
-    cache_seqlens_src: Tensor,
-    cu_seqlens_k_src: Tensor,
-    page_indices_src: Tensor,
-    dsa_cache_seqlens_src: Tensor,
-    seqlens_expanded_src: Tensor | None,
-    dsa_cu_seqlens_k_src: Tensor,
-    real_page_table_src: Tensor | None,
-    flashmla_num_splits_src: Tensor | None,
-    flashmla_metadata_src: Tensor | None,
-    cache_seqlens_dst: Tensor,
-    cu_seqlens_k_dst: Tensor,
-    page_table_1_dst: Tensor,
-    dsa_cache_seqlens_dst: Tensor,
-    seqlens_expanded_dst: Tensor | None,
-    dsa_cu_seqlens_k_dst: Tensor,
-    real_page_table_dst: Tensor | None,
-    flashmla_num_splits_dst: Tensor | None,
-    flashmla_metadata_dst: Tensor | None,
-    forward_mode: int,
-    bs: int,
-    max_len: int,
-    max_seqlen_k: int,
-    seqlens_expanded_size: int,
-) -> None:
-    """SGLang's copy to one backend, in mode 0 (decode), 1 (verify) or 2 (draft extend)."""
-    _native.call(
-        "fused_metadata_copy_cuda",
-        cache_seqlens_src,
-        cu_seqlens_k_src,
-        page_indices_src,
-        dsa_cache_seqlens_src,
-        seqlens_expanded_src,
-        dsa_cu_seqlens_k_src,
-        real_page_table_src,
-        flashmla_num_splits_src,
-        flashmla_metadata_src,
-        cache_seqlens_dst,
-        cu_seqlens_k_dst,
-        page_table_1_dst,
-        dsa_cache_seqlens_dst,
-        seqlens_expanded_dst,
-        dsa_cu_seqlens_k_dst,
-        real_page_table_dst,
-        flashmla_num_splits_dst,
-        flashmla_metadata_dst,
-        forward_mode,
-        bs,
-        max_len,
-        max_seqlen_k,
-        seqlens_expanded_size,
-    )
-
-
-def fused_metadata_copy_multi_cuda(
-    cache_seqlens_src: Tensor,
-    cu_seqlens_k_src: Tensor,
-    page_indices_src: Tensor,
-    dsa_cache_seqlens_src: Tensor,
-    dsa_cu_seqlens_k_src: Tensor,
-    real_page_table_src: Tensor | None,
-    flashmla_num_splits_src: Tensor | None,
-    flashmla_metadata_src: Tensor | None,
-    cache_seqlens_dst0: Tensor,
-    cu_seqlens_k_dst0: Tensor,
-    page_table_1_dst0: Tensor,
-    dsa_cache_seqlens_dst0: Tensor,
-    dsa_cu_seqlens_k_dst0: Tensor,
-    real_page_table_dst0: Tensor | None,
-    flashmla_num_splits_dst0: Tensor | None,
-    flashmla_metadata_dst0: Tensor | None,
-    cache_seqlens_dst1: Tensor,
-    cu_seqlens_k_dst1: Tensor,
-    page_table_1_dst1: Tensor,
-    dsa_cache_seqlens_dst1: Tensor,
-    dsa_cu_seqlens_k_dst1: Tensor,
-    real_page_table_dst1: Tensor | None,
-    flashmla_num_splits_dst1: Tensor | None,
-    flashmla_metadata_dst1: Tensor | None,
-    cache_seqlens_dst2: Tensor,
-    cu_seqlens_k_dst2: Tensor,
-    page_table_1_dst2: Tensor,
-    dsa_cache_seqlens_dst2: Tensor,
-    dsa_cu_seqlens_k_dst2: Tensor,
-    real_page_table_dst2: Tensor | None,
-    flashmla_num_splits_dst2: Tensor | None,
-    flashmla_metadata_dst2: Tensor | None,
-    bs: int,
-    max_len: int,
-    seqlens_expanded_size: int,
-) -> None:
-    """SGLang's decode copy to three backends, which reads the source once."""
-    _native.call(
-        "fused_metadata_copy_multi_cuda",
-        cache_seqlens_src,
-        cu_seqlens_k_src,
-        page_indices_src,
-        dsa_cache_seqlens_src,
-        dsa_cu_seqlens_k_src,
-        real_page_table_src,
-        flashmla_num_splits_src,
-        flashmla_metadata_src,
-        cache_seqlens_dst0,
-        cu_seqlens_k_dst0,
-        page_table_1_dst0,
-        dsa_cache_seqlens_dst0,
-        dsa_cu_seqlens_k_dst0,
-        real_page_table_dst0,
-        flashmla_num_splits_dst0,
-        flashmla_metadata_dst0,
-        cache_seqlens_dst1,
-        cu_seqlens_k_dst1,
-        page_table_1_dst1,
-        dsa_cache_seqlens_dst1,
-        dsa_cu_seqlens_k_dst1,
-        real_page_table_dst1,
-        flashmla_num_splits_dst1,
-        flashmla_metadata_dst1,
-        cache_seqlens_dst2,
-        cu_seqlens_k_dst2,
-        page_table_1_dst2,
-        dsa_cache_seqlens_dst2,
-        dsa_cu_seqlens_k_dst2,
-        real_page_table_dst2,
-        flashmla_num_splits_dst2,
-        flashmla_metadata_dst2,
-        bs,
-        max_len,
-        seqlens_expanded_size,
-    )

@@ -9,10 +9,11 @@ from torch import Tensor
 from dsa_kernels import _check, _topk
 from dsa_kernels._errors import UnsupportedError, wrong_type
 from dsa_kernels._topk_limits import MAX_ROWS, MAX_WIDTH, takes_scores
+from dsa_kernels.integrations.sglang.topk import topk_transform_paged
 
 __all__ = ["topk"]
 
-_NO_POSITION = 2**31 - 1  # Marks an empty candidate slot, and sorts after every position.
+_NO_POSITION = 2**31 - 1  # Marks a missing candidate, and sorts after every position.
 
 # Newer torch deprecates the old name, and older torch lacks the new one.
 _all_gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
@@ -150,7 +151,7 @@ def _merge(candidates: Tensor, k: int) -> Tensor:
     values = bits.gather(1, order).view(torch.float32)
     counts = (positions != _NO_POSITION).sum(1, dtype=torch.int32)
     out = candidates.new_empty(len(positions), k)
-    _topk.topk_transform_paged(values, counts, positions, out, page_size=1)
+    topk_transform_paged(values, counts, positions, out, page_size=1)
     return out
 
 

@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 import pytest
 import torch
-from installs import HERE, ROOT, output, run
 
 from build_scripts import driver
 from dsa_kernels import reference
-from fp16_cases import every_fp16, narrowed, rounding_boundaries
-from topk_scores import DISTRIBUTIONS, make_row
+from helpers import ROOT
+from helpers.fp16_cases import every_fp16, narrowed, rounding_boundaries
+from helpers.topk_scores import DISTRIBUTIONS, make_row
+from helpers.wheels.installs import HERE, output, run
 
 COMPILER = "aarch64-linux-gnu-g++"
 FLOAT_TYPES = [torch.float32, torch.float16, torch.bfloat16]  # In the order of FloatType.

@@ -14,10 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from installs import HERE, ROOT, output, release_wheel, run
 
 from build_scripts import audit, code_objects, driver, targets
 from build_scripts.build_wheel import rocm_or_fallback
+from helpers import ROOT
+from helpers.wheels.installs import HERE, output, release_wheel, run
 
 GENERATORS = {
     "7.2": ROOT / "build/amd-llvm-7.2/rocm/llvm/librocmllvm.so",

@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from installs import output, release_wheel, run
 
 from build_scripts import audit, build_wheel, code_objects
+from helpers.wheels.installs import output, release_wheel, run
 
 FAULTY_KERNELS = """
 #include <hip/hip_runtime.h>

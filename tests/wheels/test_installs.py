@@ -9,15 +9,16 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from installs import CPU_TESTS, ROOT, install, output, release_wheel, run
 
 from build_scripts import audit, code_objects, manifest, toolchains
+from helpers import ROOT
+from helpers.wheels.installs import CPU_TESTS, install, output, release_wheel, run
 
 OPS = re.findall(r"^DSA_OP\(\s*(\w+)", (ROOT / "csrc/ops/schemas.def").read_text(), re.MULTILINE)
 
 DESCRIBE = """
 import json, sys, torch, dsa_kernels
-from dsa_kernels._native import library
+from dsa_kernels._loader import library
 
 for namespace in ("dsa_kernels", "sgl_kernel"):
     for name in sys.argv[1:]:
@@ -43,7 +44,7 @@ def assert_works(installed, platform, targets):
     assert (installed.folder / "dsa_kernels" / "py.typed").exists()
 
 
-def test_the_oldest_torch_is_the_floor():
+def test_the_oldest_torch_is_the_one_that_we_name():
     assert torch_version(python_of("oldest")).startswith("2.10.")
 
 
@@ -51,7 +52,11 @@ def test_the_oldest_torch_is_the_floor():
 def test_one_wheel_passes_the_cpu_tests_under_each_torch(tmp_path, age):
     installed = install(release_wheel("sm90"), tmp_path, python=python_of(age))
     assert_works(installed, "cuda", ["sm90"])
-    output(installed.run("-m", "pytest", *CPU_TESTS, ROOT / "tests/test_upstream.py"))
+    output(
+        installed.run(
+            "-m", "pytest", *CPU_TESTS, ROOT / "tests/integrations/sglang/test_upstream.py"
+        )
+    )
 
 
 def test_the_sdist_compiles_with_the_oldest_torch_cmake_and_gcc(tmp_path):

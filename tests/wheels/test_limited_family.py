@@ -9,10 +9,10 @@ import runpy
 from pathlib import Path
 
 import pytest
-from installs import copy_sources, output, run
 
 from build_scripts import audit, code_objects, driver, manifest
 from build_scripts.build_wheel import rocm_or_fallback
+from helpers.wheels.installs import copy_sources, output, run
 
 TABLES = """
 ENTRY = ROCM_ENTRY = "entry.cc"

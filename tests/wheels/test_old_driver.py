@@ -3,14 +3,15 @@
 import re
 
 import pytest
-from installs import install, output, release_wheel, run
+
+from helpers.wheels.installs import install, output, release_wheel, run
 
 # SGLang's modules are absent, so the plugin raises if it goes on to hook them.
 PROGRAM = """
 import dsa_kernels
-from dsa_kernels import _native, sglang_plugin
+from dsa_kernels import _loader, sglang_plugin
 try:
-    _native.library.device_shared_bytes(0)
+    _loader.library.device_shared_bytes(0)
 except RuntimeError as error:
     print(type(error).__name__, error)
 try:

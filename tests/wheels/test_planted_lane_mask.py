@@ -2,9 +2,9 @@
 
 import sys
 
-from installs import copy_sources, output, run
+from helpers.wheels.installs import copy_sources, output, run
 
-TEST = "tests/test_topk_selection.py"
+TEST = "tests/topk/test_topk_selection.py"
 
 
 def test_a_32_bit_lane_mask_fails_the_64_lane_emulator_alone(tmp_path):

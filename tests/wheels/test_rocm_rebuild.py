@@ -1,10 +1,10 @@
 """A ROCm build folder never compiles an outdated copy of an edited source."""
 
 import pytest
-from installs import copy_sources, output, run
 
 from build_scripts import driver
 from build_scripts.build_wheel import rocm_or_fallback
+from helpers.wheels.installs import copy_sources, output, run
 
 FAMILY = "csrc/kernels/metadata_copy"
 OBJECT = f"CMakeFiles/common_ops.dir/hipified/{FAMILY}/metadata_copy.hip.o"

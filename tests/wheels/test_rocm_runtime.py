@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from installs import CPU_TESTS, HERE, ROOT, install, output, release_wheel, run
 
 from build_scripts import audit, build_wheel, code_objects
+from helpers import ROOT
+from helpers.wheels.installs import CPU_TESTS, HERE, install, output, release_wheel, run
 
 RUNTIME = "libamdhip64.so.6"
 REAL_RUNTIME = ROOT / "build" / "hip-runtime" / "lib" / RUNTIME
@@ -27,7 +28,7 @@ ctypes.CDLL(sys.argv[1], os.RTLD_LOCAL)
 
 DESCRIBE = """
 import dsa_kernels
-from dsa_kernels._native import library
+from dsa_kernels._loader import library
 
 def ask(device):
     try:
@@ -144,7 +145,7 @@ def test_the_cpu_backend_passes_its_tests_as_rocms_compiler_builds_it(gfx942, ru
 
 @pytest.mark.parametrize("target", ["gfx942", "gfx950"])
 def test_the_wheel_loads_against_a_real_runtime(tmp_path, target):
-    from dsa_kernels._native import library
+    from dsa_kernels._loader import library
 
     installed = install(release_wheel(target), tmp_path / "site")
     # Its own libstdc++ must load before the system's older one.

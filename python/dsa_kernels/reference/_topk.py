@@ -51,10 +51,10 @@ def paged_topk(
     covered = lengths.long().clamp(max=table.shape[1] * page_size)
     covered = torch.where((batch >= 0) & (batch < len(table)), covered, 0)
     positions = topk(scores, k, lengths=covered, starts=starts)
-    rows, slots = (positions >= 0).nonzero(as_tuple=True)
-    chosen = positions[rows, slots]
+    rows, columns = (positions >= 0).nonzero(as_tuple=True)
+    chosen = positions[rows, columns]
     mapped = torch.full_like(positions, -1)
-    mapped[rows, slots] = table[batch[rows], chosen // page_size] * page_size + chosen % page_size
+    mapped[rows, columns] = table[batch[rows], chosen // page_size] * page_size + chosen % page_size
     return mapped, positions
 
 

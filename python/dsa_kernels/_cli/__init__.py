@@ -1,0 +1,1 @@
+"""`python -m dsa_kernels`: the demo and the report."""

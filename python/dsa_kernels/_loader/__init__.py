@@ -1,0 +1,53 @@
+"""Loads the compiled library, defines its ops, and calls them."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dsa_kernels._errors import UnsupportedError
+from dsa_kernels._loader import native
+
+library = native.load(Path(__file__).parents[1])
+library.define("dsa_kernels", library.op_names)
+
+# `call` reads this and `library` each time, so that tests can point them at the emulator.
+ops = torch.ops.dsa_kernels
+
+
+def _has_type(value: Any, expected: Any) -> bool:
+    """Whether the dispatcher takes `value` for an argument of that type in a schema."""
+    kind = expected.kind()
+    if kind == "OptionalType":
+        return value is None or _has_type(value, expected.getElementType())
+    if kind == "ListType":
+        return isinstance(value, list | tuple) and all(isinstance(v, torch.Tensor) for v in value)
+    if kind == "TensorType":
+        return value is None or isinstance(value, torch.Tensor)
+    if kind == "BoolType":
+        return hasattr(value, "__bool__")
+    return hasattr(value, "__index__") and -(2**63) <= value < 2**63
+
+
+def _is_refusal(error: RuntimeError, op: Any, arguments: tuple[Any, ...]) -> bool:
+    """The op refused, or the dispatcher did: it has no such kernel, or the schema differs."""
+    formals = op._schema.arguments
+    required = sum(not formal.has_default_value() for formal in formals)
+    pairs = zip(arguments, formals, strict=False)
+    return (
+        library.is_refusal(str(error))
+        or isinstance(error, NotImplementedError)
+        or not required <= len(arguments) <= len(formals)
+        or not all(_has_type(value, formal.type) for value, formal in pairs)
+    )
+
+
+def call(name: str, *arguments: Any) -> None:
+    """The one path from Python to an op. It raises a refusal as `UnsupportedError`."""
+    op = getattr(ops, name).default
+    try:
+        op(*arguments)
+    except RuntimeError as error:
+        if _is_refusal(error, op, arguments):
+            raise UnsupportedError(str(error)) from None
+        raise

@@ -1,0 +1,91 @@
+"""Finds the compiled library, and wraps its C interface."""
+
+import ctypes
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from dsa_kernels._errors import UnsupportedError
+from dsa_kernels._loader import gpu_runtime
+
+_RETURN_TEXT = (
+    "define_op",
+    "last_refusal",
+    "op_name",
+    "platform",
+    "query_device",
+    "query_driver",
+    "targets",
+)
+
+
+class Library:
+    """The C interface of csrc/ops/registry.h and csrc/common_extension.h."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.handle = ctypes.CDLL(str(path))
+        for function in _RETURN_TEXT:
+            getattr(self.handle, f"dsa_kernels_{function}").restype = ctypes.c_char_p
+        names = itertools.takewhile(bool, map(self.handle.dsa_kernels_op_name, itertools.count()))
+        self.op_names: list[str] = [name.decode() for name in names]
+        self.platform: str = self.handle.dsa_kernels_platform().decode()
+        self.targets: list[str] = self.handle.dsa_kernels_targets().decode().split()
+
+    def target_shared_bytes(self, target: str) -> int:
+        """The top-k budget of a target, such as "gfx942"."""
+        return int(self.handle.dsa_kernels_topk_shared_bytes(target.encode()))
+
+    def is_refusal(self, message: str) -> bool:
+        """Whether an error that this thread has just met was the library's refusal."""
+        return bool(message) and message.encode() == self.handle.dsa_kernels_last_refusal()
+
+    def _raise_if(self, error: bytes | None) -> None:
+        if error:
+            message = error.decode()
+            raise (UnsupportedError if self.is_refusal(message) else RuntimeError)(message)
+
+    def require_recent_driver(self) -> None:
+        """Raises as an op would under an NVIDIA driver that is too old. It starts no GPU."""
+        self._raise_if(self.handle.dsa_kernels_query_driver())
+
+    def device_shared_bytes(self, device: int) -> int:
+        """The top-k budget of a GPU. Raises as an op would if the wheel cannot run there."""
+        shared_bytes = ctypes.c_int()
+        self._raise_if(self.handle.dsa_kernels_query_device(device, ctypes.byref(shared_bytes)))
+        return shared_bytes.value
+
+    def define(self, namespace: str, names: Iterable[str]) -> None:
+        for name in names:
+            index = self.op_names.index(name)
+            if error := self.handle.dsa_kernels_define_op(namespace.encode(), index):
+                raise RuntimeError(f"Could not define {namespace}::{name}: {error.decode()}")
+
+    @contextmanager
+    def limit_devices(self, cluster_blocks: int = 0, shared_bytes: int = 0) -> Iterator[None]:
+        """Runs the paths of a lesser GPU. One block turns clusters off; 0 means no limit."""
+        self.handle.dsa_kernels_limit_devices(cluster_blocks, shared_bytes)
+        try:
+            yield
+        finally:
+            self.handle.dsa_kernels_limit_devices(0, 0)
+
+
+def load(folder: Path) -> Library:
+    for_rocm, for_others = folder / "libcommon_ops_rocm.so", folder / "libcommon_ops.so"
+    # Only a checkout that was built in place for two platforms has both.
+    if for_rocm.exists() and (torch.version.hip or not for_others.exists()):
+        gpu_runtime.require_matching_torch("rocm")
+        gpu_runtime.expose_torchs_hip_runtime()
+        return Library(for_rocm)
+    if not for_others.exists():
+        raise ImportError(
+            f"dsa_kernels: {folder} holds no compiled library. Install the package with "
+            "`pip install --no-build-isolation .`, and keep the source folder off PYTHONPATH."
+        )
+    loaded = Library(for_others)
+    gpu_runtime.require_matching_torch(loaded.platform)
+    return loaded

@@ -1,0 +1,1 @@
+"""SGLang: its functions' signatures, its `sgl_kernel` op namespace, and our plugin for it."""

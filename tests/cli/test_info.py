@@ -1,0 +1,105 @@
+"""The report behind `python -m dsa_kernels info`."""
+
+import mmap
+import sys
+
+import pytest
+import torch
+
+from dsa_kernels._cli import info
+from dsa_kernels._loader import library
+
+
+def line(label):
+    (found,) = (each for each in info.report().splitlines() if each.startswith(f"{label}  "))
+    return found.removeprefix(label).strip()
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """The only installed packages: an outline of SGLang, and our entry point."""
+    for path, text in {
+        "sglang/__init__.py": "raise RuntimeError('the report must not import SGLang')",
+        "sglang/srt/plugins/hook_registry.py": "",
+        "sglang-1.0.1.dist-info/METADATA": "Name: sglang\nVersion: 1.0.1\n",
+        "dsa_kernels-9.dist-info/METADATA": "Name: dsa-kernels\nVersion: 9\n",
+        "dsa_kernels-9.dist-info/entry_points.txt": (
+            "[sglang.srt.plugins]\ndsa_kernels = dsa_kernels.sglang_plugin:register\n"
+        ),
+    }.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+    info.report()  # Imports whatever it needs while the real path is there.
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    monkeypatch.delitem(sys.modules, "sglang", raising=False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.delenv("DSA_KERNELS", raising=False)
+    monkeypatch.delenv("SGLANG_PLUGINS", raising=False)
+    return tmp_path
+
+
+def test_names_the_build_and_torch(monkeypatch):
+    monkeypatch.setattr(library, "targets", ["gfx942", "gfx950"])
+    assert line("platform") == library.platform
+    assert line("targets").startswith("gfx942, 48 KiB")
+    assert "gfx950, 128 KiB" in info.report()
+    assert line("torch").startswith(torch.__version__)
+
+
+def test_lists_every_mapped_gpu_runtime(tmp_path):
+    paths = [tmp_path / "libamdhip64.so.7", tmp_path / "a b" / "libamdhip64.so.6"]
+    mappings = []
+    for path in paths:
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(b"x")
+        with path.open("r+b") as file:
+            mappings.append(mmap.mmap(file.fileno(), 0))
+    assert [info.report().count(str(path)) for path in paths] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("variables", "verdict"),
+    [
+        ({}, "will use dsa-kernels"),
+        ({"SGLANG_PLUGINS": "other, dsa_kernels"}, "will use dsa-kernels"),
+        ({"SGLANG_PLUGINS": "other"}, "SGLANG_PLUGINS does not list dsa_kernels"),
+        ({"DSA_KERNELS": "off"}, "will not use dsa-kernels: DSA_KERNELS=off"),
+        ({"DSA_KERNELS": "0"}, "will not use dsa-kernels: DSA_KERNELS=off"),
+        ({"DSA_KERNELS": "of"}, "false, no, but is 'of'"),
+    ],
+)
+def test_follows_the_settings_that_sglang_reads(site, monkeypatch, variables, verdict):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert line("SGLang").endswith(verdict)
+
+
+@pytest.mark.parametrize(
+    ("missing", "verdict"),
+    [
+        ("sglang-1.0.1.dist-info", "not installed"),
+        ("sglang/srt", "it has no plugin hook, which came in 0.5.11"),
+        ("dsa_kernels-9.dist-info", "our entry point is not installed"),
+    ],
+)
+def test_says_what_is_missing(site, missing, verdict):
+    (site / missing).rename(site / "removed")
+    assert line("SGLang").endswith(verdict)
+
+
+def test_a_gpu_without_code_is_reported_and_not_raised(site, monkeypatch):
+    def refuse(index):
+        raise RuntimeError("dsa_kernels: this wheel has code for sm90, but A100 is sm80")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: "A100")
+    monkeypatch.setattr(library, "device_shared_bytes", refuse)
+    assert "A100 is sm80" in line("GPUs")
+    assert line("SGLang").endswith("this wheel cannot run on the GPUs above")
+
+
+@pytest.mark.gpu
+def test_describes_the_gpu():
+    assert line("GPUs").startswith(f"0: {torch.cuda.get_device_name(0)}, ")
+    assert line("GPUs").endswith("KiB of shared memory for top-k")
+    assert line("GPU runtimes") != "none"

@@ -1,0 +1,76 @@
+"""The places where a kernel can run, and the GPUs that each can imitate."""
+
+import functools
+import platform
+from contextlib import contextmanager
+from dataclasses import dataclass
+from unittest import mock
+
+import pytest
+import torch
+
+from dsa_kernels import _loader
+from dsa_kernels._loader.native import Library
+
+KIB = 1024
+
+
+@functools.cache
+def emulator_folder():
+    from build_scripts import build_emulator
+
+    return build_emulator.build()
+
+
+@functools.cache
+def emulator(lanes):
+    """The device source compiled for the host. Its ops take CPU tensors."""
+    library = Library(emulator_folder() / f"libemulator_{lanes}.so")
+    library.define(f"dsa_kernels_emulator_{lanes}", library.op_names)
+    return library, getattr(torch.ops, f"dsa_kernels_emulator_{lanes}")
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    device: str = "cpu"
+    lanes: int = 0  # Set for the emulator.
+    cluster_blocks: int = 0
+    shared_bytes: int = 0
+
+    @contextmanager
+    def active(self):
+        """Sends the Python wrappers and `_loader.ops` to this backend."""
+        library, ops = emulator(self.lanes) if self.lanes else (_loader.library, _loader.ops)
+        with (
+            mock.patch.multiple(_loader, ops=ops, library=library),
+            library.limit_devices(self.cluster_blocks, self.shared_bytes),
+        ):
+            yield self
+
+    def as_param(self):
+        marks = [pytest.mark.gpu] if self.device == "cuda" else []
+        if self.lanes:
+            is_x86 = platform.machine() == "x86_64"
+            marks += [
+                pytest.mark.emulator,
+                pytest.mark.skipif(not is_x86, reason="the emulator's fibres need x86-64"),
+            ]
+        return pytest.param(self, id=self.name, marks=marks)
+
+
+BACKENDS = [
+    Backend("cpu"),
+    Backend("emulator32", lanes=32),
+    Backend("emulator64", lanes=64),
+    Backend("gpu", "cuda"),
+]
+
+# Top-k also depends on clusters and on the shared-memory budget. emulator64 has gfx950's.
+TOPK_BACKENDS = [
+    *BACKENDS,
+    Backend("emulator64-48k", lanes=64, shared_bytes=48 * KIB),
+    Backend("gpu-clusters8", "cuda", cluster_blocks=8),
+    Backend("gpu-portable-48k", "cuda", cluster_blocks=1, shared_bytes=48 * KIB),
+    Backend("gpu-portable-128k", "cuda", cluster_blocks=1, shared_bytes=128 * KIB),
+]

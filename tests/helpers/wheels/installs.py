@@ -1,0 +1,74 @@
+"""Installs the project as a user would, and runs Python on the result outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from helpers import ROOT
+
+HERE = Path(__file__).resolve().parent
+# pytest's arguments for a pass over every op on the CPU backend.
+CPU_TESTS = [
+    "-qm",
+    "not gpu and not emulator and not exhaustive",
+    *(
+        str(file)
+        for pattern in (
+            "topk_arguments",
+            "topk_mappings",
+            "metadata_copy*",
+            "rotary*",
+            "refusals",
+            "compiled_views",
+        )
+        for file in sorted((ROOT / "tests").rglob(f"test_{pattern}.py"))
+    ),
+]
+BUILD_SETTINGS = ("DSA_KERNELS_PLATFORM", "TORCH_CUDA_ARCH_LIST", "AMDGPU_TARGET", "PYTHONPATH")
+
+
+def run(*command, cwd=ROOT, **settings):
+    environment = {name: value for name, value in os.environ.items() if name not in BUILD_SETTINGS}
+    environment |= {name: str(value) for name, value in settings.items()}
+    return subprocess.run(command, cwd=cwd, env=environment, text=True, capture_output=True)
+
+
+def output(finished):
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished.stdout.strip()
+
+
+def copy_sources(destination):
+    """Enough of the project to build and test an edited copy."""
+    for folder in ("benchmarks", "build_scripts", "csrc", "tests"):
+        shutil.copytree(ROOT / folder, destination / folder)
+    for file in ("CMakeLists.txt", "pyproject.toml"):
+        shutil.copy(ROOT / file, destination)
+
+
+def release_wheel(target):
+    [wheel] = (ROOT / "dist").glob(f"dsa_kernels-*+{target}.*.whl")
+    return wheel
+
+
+@dataclass(frozen=True)
+class Install:
+    python: Path
+    folder: Path
+
+    @property
+    def library(self):
+        [library] = self.folder.rglob("*.so")
+        return library
+
+    def run(self, *arguments, **settings):
+        return run(self.python, *arguments, cwd=self.folder, PYTHONPATH=self.folder, **settings)
+
+
+def install(source, folder, *pip_options, python=sys.executable, **settings):
+    pip = [python, "-m", "pip", "install", "--no-deps", "--target", folder, *pip_options]
+    output(run(*pip, source, **settings))
+    return Install(python, folder)

@@ -1,0 +1,62 @@
+"""What SGLang's loader makes of the plugin, each time in a new process."""
+
+import re
+
+import pytest
+
+from helpers import ROOT
+from helpers.processes import FAKES, run_python
+from helpers.real_sglang import COPY, IS_OLD, ROPE, TOPK
+
+WRAPPERS = {
+    "sgl_kernel.fast_topk_v2",
+    "sgl_kernel.fast_topk_transform_fused",
+    "sgl_kernel.fast_topk_transform_ragged_fused",
+    "sgl_kernel.rotary_embedding",
+}
+TOPK_FORMS = ["512", "512_v2"] if IS_OLD else ["paged", "paged_v2", "packed_v2", "ragged_v2"]
+JIT_FUNCTIONS = {
+    *(f"{TOPK}.topk_transform_{form}" for form in TOPK_FORMS),
+    f"{TOPK}.plan_topk_v2",
+    f"{COPY}.fused_metadata_copy_cuda",
+    f"{COPY}.fused_metadata_copy_multi_cuda",
+    f"{ROPE}.rotary_embedding",
+    f"{ROPE}.apply_rope_with_cos_sin_cache_inplace",
+}
+REPORT = """
+from helpers import real_sglang
+from sglang.srt.plugins import load_plugins
+from sglang.srt.plugins.hook_registry import HookRegistry
+from dsa_kernels._cli import info
+load_plugins()
+print(*(f"patched {target}" for target in HookRegistry._patched), info.report(), sep="\\n")
+"""
+
+
+def load(first="", **variables):
+    """The functions that SGLang patched, its log, and whether our report foresaw any."""
+    process = run_python("-c", first + REPORT, path=[ROOT / "tests"], **variables)
+    patched = set(re.findall(r"^patched (.*)", process.stdout, re.MULTILINE))
+    assert ("will use dsa-kernels" in process.stdout) == bool(patched)
+    assert "Traceback" not in process.stderr
+    return patched, process.stderr
+
+
+def test_replaces_and_logs_every_function_once():
+    patched, log = load()
+    assert patched == WRAPPERS | JIT_FUNCTIONS
+    assert sorted(re.findall(r"replaced (\S+)", log)) == sorted(patched)
+    assert (f"left {TOPK}.topk_transform_kpool_v2" in log) != IS_OLD
+
+
+def test_without_upstreams_wheel():
+    patched, log = load(f"import sys; sys.path.remove({str(FAKES)!r})")
+    assert patched == JIT_FUNCTIONS
+    assert "left sgl_kernel: cannot be imported" in log
+
+
+@pytest.mark.parametrize("variables", [{"DSA_KERNELS": "off"}, {"SGLANG_PLUGINS": "other"}])
+def test_can_be_turned_off(variables):
+    patched, log = load(**variables)
+    assert not patched
+    assert ("DSA_KERNELS=off" in log) == ("DSA_KERNELS" in variables)
