@@ -79,10 +79,7 @@ HeadLayout read_tokens(const Argument& tensor, Access access, const RotaryCall& 
 // Requires `tensor` to hold what `model` does for each token.
 rotary::Heads like(const Argument& tensor, const HeadLayout& layout, const Argument& model,
                    const rotary::Operand& operand) {
-  if (tensor->scalar_type() != model->scalar_type()) {
-    refuse(tensor.name(), " must have the dtype of ", model.name(), ", ", model.dtype(),
-           ", but has ", tensor.dtype());
-  }
+  tensor.require_dtype_of(model);
   if (layout.count != operand.heads) {
     refuse(tensor.name(), " must have the ", operand.heads, " heads of ", model.name(),
            ", but has shape ", tensor.shape());

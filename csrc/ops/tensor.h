@@ -78,6 +78,12 @@ class Argument {
     refuse(name_, " must have dtype int32, but has ", dtype());
   }
 
+  void require_dtype_of(const Argument& other) const {
+    if (tensor_->scalar_type() == other->scalar_type()) return;
+    refuse(name_, " must have the dtype of ", other.name_, ", ", other.dtype(), ", but has ",
+           dtype());
+  }
+
   FloatType float_type() const {
     const ScalarType type = tensor_->scalar_type();
     if (type == ScalarType::Float) return FloatType::kFloat32;

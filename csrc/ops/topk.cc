@@ -8,13 +8,14 @@
 namespace dsa::ops {
 namespace {
 
-// What any of the ops may pass, under that op's own names.
+// The one internal call. Every op is an adapter that passes some of it, under the op's own names.
 struct TopkCall {
   Argument scores = {};
   Argument lengths = {};
   Argument starts = {};
   Argument out = {};
-  Argument raw_out = {};
+  Argument out_positions = {};
+  Argument out_values = {};
   Argument offsets = {};
   Argument table = {};
   Argument row_to_batch = {};
@@ -46,17 +47,26 @@ const int32_t* row_vector(const Argument& vector, const Argument& scores) {
   return static_cast<const int32_t*>(vector->const_data_ptr());
 }
 
-::dsa::topk::Output output(const Argument& out, const Argument& scores) {
+void require_rows_apart(const Argument& out) {
+  out.require_unit_inner_stride();
+  if (out->size(0) <= 1 || out->stride(0) >= out->size(1)) return;
+  refuse(out.name(), " must not repeat elements, as it is written, but has shape ", out.shape(),
+         " and strides ", out.strides());
+}
+
+void require_shape_of(const Argument& out, const Argument& model) {
+  if (out->sizes().equals(model->sizes())) return;
+  refuse(out.name(), " must have the shape of ", model.name(), ", ", model.shape(), ", but has ",
+         out.shape());
+}
+
+::dsa::topk::Output<int32_t> output(const Argument& out, const Argument& scores) {
   require_int32_for_each_row(out, 2, scores);
   if (out->size(1) < 1 || out->size(1) > ::dsa::topk::kMaxK) {
     refuse(out.name(), " must have from 1 to ", ::dsa::topk::kMaxK, " columns (k), but has shape ",
            out.shape());
   }
-  out.require_unit_inner_stride();
-  if (out->size(0) > 1 && out->stride(0) < out->size(1)) {
-    refuse(out.name(), " must not repeat elements, as it is written, but has shape ", out.shape(),
-           " and strides ", out.strides());
-  }
+  require_rows_apart(out);
   return {static_cast<int32_t*>(out->mutable_data_ptr()), out->stride(0)};
 }
 
@@ -77,11 +87,18 @@ void read_scores(const Argument& scores, ::dsa::topk::Params& params) {
 void read_outputs(const TopkCall& call, ::dsa::topk::Params& params) {
   params.out = output(call.out, call.scores);
   params.k = static_cast<int32_t>(call.out->size(1));
-  if (!call.raw_out) return;
-  params.raw_out = output(call.raw_out, call.scores);
-  if (call.raw_out->size(1) != params.k) {
-    refuse(call.raw_out.name(), " must have the shape of ", call.out.name(), ", ", call.out.shape(),
-           ", but has ", call.raw_out.shape());
+  params.longest_uncut = call.lengths && !call.out_values ? params.k : 0;
+  if (call.out_positions) {
+    params.out_positions = output(call.out_positions, call.scores);
+    require_shape_of(call.out_positions, call.out);
+  }
+  if (const Argument& values = call.out_values) {
+    values.require_device_of(call.scores);
+    values.require_dtype_of(call.scores);
+    require_shape_of(values, call.out);
+    require_rows_apart(values);
+    params.out_values = {static_cast<char*>(values->mutable_data_ptr()),
+                         values->stride(0) * size_of(params.score_type)};
   }
 }
 
@@ -137,8 +154,8 @@ void run(const TopkCall& call) {
   }
   // Last, as a wrapper allocates no rows of output for a call that is refused above.
   read_outputs(call, params);
-  // Raw indices are sorted by position, which is the usual order.
-  params.sort_by_value = call.sort_output && !call.raw_out;
+  // With positions beside them, slots are sorted by position, which is the usual order.
+  params.sort_by_value = call.sort_output && !call.out_positions;
   if (params.rows > 0) run_on_device_of(*call.scores, params);
 }
 
@@ -150,6 +167,27 @@ void topk(const Tensor& scores, const Tensor& out, const OptionalTensor& lengths
        .lengths = {"lengths", lengths},
        .starts = {"starts", starts},
        .out = {"out", out}});
+}
+
+void general_topk(const Tensor& scores, const Tensor& out, const OptionalTensor& lengths,
+                  const OptionalTensor& starts, const OptionalTensor& offsets,
+                  const OptionalTensor& page_table, int64_t page_size,
+                  const OptionalTensor& table_rows, const OptionalTensor& out_positions,
+                  const OptionalTensor& out_values) {
+  if (page_table && offsets) refuse("offsets must be None when page_table is given");
+  if (!page_table && page_size != 1) {
+    refuse("page_size must be 1 when page_table is None, but is ", page_size);
+  }
+  run({.scores = {"scores", scores},
+       .lengths = {"lengths", lengths},
+       .starts = {"starts", starts},
+       .out = {"out", out},
+       .out_positions = {"out_positions", out_positions},
+       .out_values = {"out_values", out_values},
+       .offsets = {"offsets", offsets},
+       .table = {"page_table", page_table},
+       .row_to_batch = {"table_rows", table_rows},
+       .page_size = page_size});
 }
 
 void fast_topk(const Tensor& score, const Tensor& indices, const Tensor& lengths,
@@ -189,7 +227,7 @@ void deepseek_v4_topk_transform_512(const Tensor& scores, const Tensor& seq_lens
   run({.scores = {"scores", scores},
        .lengths = {"seq_lens", seq_lens},
        .out = {"page_indices", page_indices},
-       .raw_out = {"raw_indices", raw_indices},
+       .out_positions = {"raw_indices", raw_indices},
        .table = {"page_table", page_table},
        .page_size = page_size,
        .sort_output = sort_output});
@@ -203,7 +241,7 @@ void paged_topk(const Tensor& scores, const Tensor& seq_lens, const OptionalTens
        .lengths = {"seq_lens", seq_lens},
        .starts = {"row_starts", row_starts},
        .out = {"out_page_indices", out_page_indices},
-       .raw_out = {"out_raw_indices", out_raw_indices},
+       .out_positions = {"out_raw_indices", out_raw_indices},
        .table = {"page_tables", page_tables},
        .row_to_batch = {"row_to_batch", row_to_batch},
        .page_size = page_size});

@@ -7,6 +7,11 @@ namespace dsa::ops {
 
 void topk(const Tensor& scores, const Tensor& out, const OptionalTensor& lengths,
           const OptionalTensor& starts);
+void general_topk(const Tensor& scores, const Tensor& out, const OptionalTensor& lengths,
+                  const OptionalTensor& starts, const OptionalTensor& offsets,
+                  const OptionalTensor& page_table, int64_t page_size,
+                  const OptionalTensor& table_rows, const OptionalTensor& out_positions,
+                  const OptionalTensor& out_values);
 void fast_topk(const Tensor& score, const Tensor& indices, const Tensor& lengths,
                const OptionalTensor& row_starts);
 void fast_topk_transform_fused(const Tensor& score, const Tensor& lengths,

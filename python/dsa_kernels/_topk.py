@@ -1,4 +1,6 @@
-"""Top-k. Every function here makes the same selection and differs in what it writes."""
+"""Top-k: the general call, and the path to the ops that every server's form shares with it."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +11,13 @@ from dsa_kernels._topk_limits import MAX_K, is_row_vector, takes_scores
 
 # An output of more rows than this can be large enough to matter.
 _MOST_ROWS_UNCHECKED = 1024
+
+
+def select(op: str, *arguments: Any, as_given: tuple[Any, ...] | None = None) -> None:
+    """Runs a top-k op. Check mode reads `as_given` where the arguments have been converted."""
+    if _check.ENABLED and not torch.compiler.is_compiling():
+        _topk_check.require_right_values(op, as_given or arguments)
+    _loader.call(op, *arguments)
 
 
 def require_k(name: str, k: int) -> None:
@@ -28,22 +37,27 @@ def new_indices(
     rows = scores.shape[0] if scores.dim() == 2 else 0
     if not torch.compiler.is_compiling() and rows > _MOST_ROWS_UNCHECKED:
         given = (each for each in row_vectors if each is not None)
-        vectors_fit = all(
-            is_row_vector(each, scores) and each.dtype == torch.int32 for each in given
-        )
+        vectors_fit = all(is_row_vector(v, scores) and v.dtype == torch.int32 for v in given)
         rows = rows if takes_scores(scores) and vectors_fit else 0
     return scores.new_empty((rows, k), dtype=torch.int32)
 
 
-def _as_int32(values: Tensor | None, scores: Tensor) -> Tensor | None:
+def _as_int32(values: Tensor | None, scores: Tensor, saturate: bool = True) -> Tensor | None:
     """A vector that the op is about to refuse stays as it is."""
     if values is None or (values.dtype == torch.int32 and values.is_contiguous()):
         return values
     if not is_row_vector(values, scores):
         return values
     if values.dtype == torch.int64:
-        values = values.clamp(-1, 2**31 - 1).int()
+        values = (values.clamp(-1, 2**31 - 1) if saturate else values).int()
     return values.contiguous()
+
+
+def _as_int32_table(table: Tensor | None, scores: Tensor) -> Tensor | None:
+    if table is None or table.dim() != 2 or not takes_scores(scores):
+        return table
+    table = table.int() if table.dtype == torch.int64 else table
+    return table if table.stride(1) == 1 else table.contiguous()
 
 
 def topk(
@@ -53,26 +67,54 @@ def topk(
     lengths: Tensor | None = None,
     starts: Tensor | None = None,
     out: Tensor | None = None,
+    offsets: Tensor | None = None,
+    page_table: Tensor | None = None,
+    page_size: int = 1,
+    table_rows: Tensor | None = None,
+    out_positions: Tensor | None = None,
+    out_values: Tensor | None = None,
 ) -> Tensor:
-    """Returns the positions of each row's k largest scores: int32 `[rows, k]`, ascending.
+    """Selects each row's k largest scores, and returns int32 `[rows, k]` in ascending position.
 
     Row r selects from `scores[r, starts[r] : starts[r] + lengths[r]]`, by default all of it, and
     positions count from its start. NaN ranks above +inf and ties go to the lower position. A row
-    shorter than k is padded with -1. `lengths` and `starts` are int32 or int64.
+    shorter than k is padded with -1.
+
+    For a winner at position p, the result is p, or `p + offsets[r]`, or its slot:
+    `page_table[table_rows[r], p // page_size] * page_size + p % page_size`. `table_rows[r]` is r
+    by default. `out_positions` receives p, and `out_values` the score, padded with -inf.
+
+    Integer inputs are int32 or int64. Outputs may have any row stride.
     """
     if not isinstance(scores, Tensor):
         raise wrong_type("scores", "a tensor", scores)
-    for name, value in (("lengths", lengths), ("starts", starts), ("out", out)):
+    for name, value in (
+        ("lengths", lengths),
+        ("starts", starts),
+        ("out", out),
+        ("offsets", offsets),
+        ("page_table", page_table),
+        ("table_rows", table_rows),
+        ("out_positions", out_positions),
+        ("out_values", out_values),
+    ):
         if value is not None and not isinstance(value, Tensor):
             raise wrong_type(name, "a tensor or None", value)
-    vectors = _as_int32(lengths, scores), _as_int32(starts, scores)
+    windows = _as_int32(lengths, scores), _as_int32(starts, scores)
+    offsets32, table_rows32 = _as_int32(offsets, scores, False), _as_int32(table_rows, scores)
     if out is None:
-        out = new_indices(scores, k, *vectors, names=("scores", "k"))
+        out = new_indices(scores, k, *windows, offsets32, table_rows32, names=("scores", "k"))
     elif out.shape[-1:] != (k,):
         raise UnsupportedError(
             f"dsa_kernels: out must have k = {k} columns, but has {list(out.shape)}"
         )
-    if _check.ENABLED:
-        _topk_check.windows(scores, out, ("lengths", lengths), ("starts", starts))
-    _loader.call("topk", scores, out, *vectors)
+
+    is_mapped = offsets is not None or page_table is not None or table_rows is not None
+    if not is_mapped and page_size == 1 and out_positions is None and out_values is None:
+        select("topk", scores, out, *windows, as_given=(scores, out, lengths, starts))
+        return out
+    mapping = offsets32, _as_int32_table(page_table, scores), page_size, table_rows32
+    outputs = out_positions, out_values
+    as_given = scores, out, lengths, starts, offsets, page_table, page_size, table_rows, *outputs
+    select("general_topk", scores, out, *windows, *mapping, *outputs, as_given=as_given)
     return out

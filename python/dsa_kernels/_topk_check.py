@@ -1,104 +1,155 @@
-"""The top-k wrappers' checks under `DSA_KERNELS_CHECK=1`.
+"""The checks of a top-k call's values under `DSA_KERNELS_CHECK=1`.
 
-Each tensor comes with the name that its caller knows. One of the wrong shape or on the wrong
-device is passed over here, because the op is about to refuse it.
+An argument of the wrong type, shape or device is passed over, because the op is about to refuse it.
 """
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from dsa_kernels._check import can_read, require
-from dsa_kernels._topk_limits import is_row_vector
-
-Named = tuple[str, Tensor | None]
+from dsa_kernels._topk_limits import is_row_vector, takes_scores
 
 _INT32_MAX = 2**31 - 1
 
+# What `topk` calls the arguments that other ops name differently.
+_ROLES = {
+    "score": "scores",
+    "seq_lens": "lengths",
+    "row_starts": "starts",
+    "indices": "out",
+    "dst_page_table": "out",
+    "topk_indices_ragged": "out",
+    "page_indices": "out",
+    "out_page_indices": "out",
+    "out_indices": "out",
+    "topk_indices_offset": "offsets",
+    "out_offsets": "offsets",
+    "src_page_table": "page_table",
+    "page_tables": "page_table",
+    "row_to_batch": "table_rows",
+}
 
-def _row_values(values: Tensor | None, scores: Tensor) -> Tensor | None:
-    if values is None or not is_row_vector(values, scores) or not can_read(values):
-        return None
-    return values.long()
+
+class _Call:
+    """An op's arguments by role. Those that are None are left out."""
+
+    def __init__(self, op: str, arguments: tuple[Any, ...]) -> None:
+        formals = getattr(torch.ops.dsa_kernels, op).default._schema.arguments
+        self.names = {_ROLES.get(formal.name, formal.name): formal.name for formal in formals}
+        pairs = zip(self.names, arguments, strict=False)
+        self.given = {role: value for role, value in pairs if value is not None}
+
+    def has_readable(self, role: str, dimensions: int) -> bool:
+        value = self.given.get(role)
+        return (
+            isinstance(value, Tensor)
+            and value.dim() == dimensions
+            and value.device == self.given["scores"].device
+            and can_read(value)
+        )
+
+    def is_well_formed(self) -> bool:
+        scores = self.given.get("scores")
+        if not isinstance(scores, Tensor) or not takes_scores(scores):
+            return False
+        vectors = self.given.keys() & {"lengths", "starts", "offsets", "table_rows"}
+        vectors_fit = all(is_row_vector(self.given[role], scores) for role in vectors)
+        return vectors_fit and self.has_readable("out", 2)
+
+    def vector(self, role: str) -> Tensor | None:
+        values: Tensor | None = self.given.get(role)
+        return None if values is None else values.long()
+
+    def require(self, holds: Tensor, role: str, values: Tensor, expected: str) -> None:
+        require(holds, self.names[role], values, expected)
 
 
-def windows(scores: Tensor, out: Tensor, lengths: Named, starts: Named = ("", None)) -> None:
-    """Every row that has a choice to make lies inside `scores`."""
-    length, start = _row_values(lengths[1], scores), _row_values(starts[1], scores)
+def _checked_lengths(call: _Call) -> Tensor:
+    """Every row whose scores are read lies inside them."""
+    (rows, width), k = call.given["scores"].shape, call.given["out"].shape[1]
+    length, start = call.vector("lengths"), call.vector("starts")
     if start is not None:
-        require(start >= 0, starts[0], start, "at least 0")
+        call.require(start >= 0, "starts", start, "at least 0")
+    room = torch.full((rows,), width, device=call.given["scores"].device)
+    room = room if start is None else room - start
     if length is not None:
-        require(length >= 0, lengths[0], length, "at least 0")
-    if scores.dim() != 2 or out.dim() != 2:
-        return
-    width, k = scores.shape[1], out.shape[1]
+        call.require(length >= 0, "lengths", length, "at least 0")
     # Up to k positions need no scores, and SGLang passes dummy ones.
-    reads_scores = True if length is None else length > k
+    most_unread = 0 if "out_values" in call.given else k
+    is_read = True if length is None else length > most_unread
     if start is not None:
         inside = f"within the {width} columns of the scores"
-        require(~((start > width) & reads_scores), starts[0], start, inside)
-    if length is not None:
-        room = width if start is None else width - start
-        held = f"at most what the {width} columns of the scores hold from the row's start"
-        require(~((length > room) & reads_scores), lengths[0], length, held)
+        call.require(~((room < 0) & is_read), "starts", start, inside)
+    if length is None:
+        return room
+    held = f"at most what the {width} columns of the scores hold from the row's start"
+    call.require(~((length > room) & is_read), "lengths", length, held)
+    return length
 
 
-def offsets(scores: Tensor, lengths: Tensor, offsets: Named) -> None:
+def _check_offsets(call: _Call, length: Tensor) -> None:
     """No position plus its offset wraps, or could be taken for the padding."""
-    length, offset = _row_values(lengths, scores), _row_values(offsets[1], scores)
-    if length is not None and offset is not None:
-        fits = (offset >= 0) & (offset + length - 1 <= _INT32_MAX)
+    if (offset := call.vector("offsets")) is not None:
+        fits = (offset >= 0) & (offset <= _INT32_MAX + 1 - length)
         expected = "at least 0, and fit int32 with the row's last position added"
-        require(fits | (length == 0), offsets[0], offset, expected)
+        call.require(fits | (length == 0), "offsets", offset, expected)
 
 
-def pages(
-    scores: Tensor, lengths: Named, table: Named, page_size: int, table_rows: Named = ("", None)
-) -> None:
+def _checked_requests(bounds: Tensor, rows: Tensor, has_starts: bool) -> Tensor:
+    """The request that `cu_seqlens_q` gives each row."""
+    if not has_starts and len(bounds) == len(rows) + 1:
+        # The op takes this shape for decode, and does not read the values.
+        counts = bounds == torch.arange(len(bounds), device=bounds.device)
+        expected = "0, 1, 2, ... when there are as many requests as rows and no row_starts"
+        require(counts, "cu_seqlens_q", bounds, expected, "entry")
+    rises = bounds.diff(prepend=bounds[:1]) >= 0
+    require(rises, "cu_seqlens_q", bounds, "in ascending order", "entry")
+    first, last = bounds[:1].expand_as(rows), bounds[-1:].expand_as(rows)
+    require(first <= rows, "cu_seqlens_q[0]", first, "at most the row's index")
+    require(last > rows, "cu_seqlens_q[-1]", last, "above the row's index")
+    return torch.searchsorted(bounds.contiguous(), rows, right=True) - 1
+
+
+def _checked_table_rows(call: _Call, count: int) -> Tensor | None:
+    """The table row of each row, or None if the op is about to refuse the shapes."""
+    if (named := call.vector("table_rows")) is not None:
+        a_row = f"one of the page table's {count} rows"
+        call.require((named >= 0) & (named < count), "table_rows", named, a_row)
+        return named
+    rows = torch.arange(len(call.given["scores"]), device=call.given["scores"].device)
+    if "cu_seqlens_q" not in call.names:
+        return rows if count >= len(rows) else None
+    if not call.has_readable("cu_seqlens_q", 1) or len(call.given["cu_seqlens_q"]) != count + 1:
+        return None
+    return _checked_requests(call.given["cu_seqlens_q"], rows, "starts" in call.given)
+
+
+def _check_pages(call: _Call, length: Tensor) -> None:
     """The page table has a row for every row, and a usable page for every position."""
-    length, entries = _row_values(lengths[1], scores), table[1]
-    if length is None or entries is None or entries.dim() != 2 or page_size < 1:
+    page_size = call.given.get("page_size", 1)
+    if not call.has_readable("page_table", 2) or not 1 <= page_size <= _INT32_MAX:
         return
-    covers = entries.shape[1] * page_size
-    require(length <= covers, lengths[0], length, f"at most the page table's {covers} slots")
-    if table_rows[1] is None:
-        rows = torch.arange(len(scores), device=scores.device)
-        if len(entries) < len(rows):
-            return
-    elif (named_rows := _row_values(table_rows[1], scores)) is not None:
-        rows = named_rows
-        a_row = f"one of the page table's {len(entries)} rows"
-        require((rows >= 0) & (rows < len(entries)), table_rows[0], rows, a_row)
-    else:
-        return
-    if entries.device != scores.device or entries.dtype != torch.int32 or not length.any():
+    table = call.given["page_table"]
+    covers = table.shape[1] * page_size
+    call.require(length <= covers, "lengths", length, f"at most the page table's {covers} slots")
+    rows = _checked_table_rows(call, len(table))
+    if rows is None or not length.any():
         return
 
     # Prefill has many rows for each table row, so each table row is searched once.
-    entries = entries[:, : -(-int(length.max()) // page_size)]
+    table = table[:, : int(-(-length.max() // page_size))]
     last_page = (_INT32_MAX + 1) // page_size - 1
-    has_bad, first_bad = ((entries < 0) | (entries > last_page)).max(dim=1)
+    has_bad, first_bad = ((table < 0) | (table > last_page)).max(dim=1)
     is_used = has_bad[rows] & (first_bad[rows] * page_size < length)
     expected = f"from 0 to {last_page} for every position inside the length"
-    require(~is_used, table[0], entries[rows, first_bad[rows]], expected)
+    call.require(~is_used, "page_table", table[rows, first_bad[rows]], expected)
 
 
-def requests(
-    scores: Tensor, lengths: Tensor, cu_seqlens_q: Tensor, row_starts: Tensor | None
-) -> Tensor | None:
-    """Every row belongs to a request. Returns the request of each, if it can be read."""
-    if not is_row_vector(lengths, scores) or cu_seqlens_q.dim() != 1 or len(cu_seqlens_q) == 0:
-        return None
-    if cu_seqlens_q.device != scores.device or not can_read(cu_seqlens_q):
-        return None
-    if row_starts is None and len(cu_seqlens_q) == len(scores) + 1:
-        # The op takes this shape for decode, and does not read the values.
-        counts = cu_seqlens_q == torch.arange(len(cu_seqlens_q), device=scores.device)
-        expected = "0, 1, 2, ... when there are as many requests as rows and no row_starts"
-        require(counts, "cu_seqlens_q", cu_seqlens_q, expected, "entry")
-    rises = cu_seqlens_q.diff(prepend=cu_seqlens_q[:1]) >= 0
-    require(rises, "cu_seqlens_q", cu_seqlens_q, "in ascending order", "entry")
-    rows = torch.arange(len(scores), device=scores.device)
-    first, last = cu_seqlens_q[:1].expand_as(rows), cu_seqlens_q[-1:].expand_as(rows)
-    require(first <= rows, "cu_seqlens_q[0]", first, "at most the row's index")
-    require(last > rows, "cu_seqlens_q[-1]", last, "above the row's index")
-    return torch.searchsorted(cu_seqlens_q.contiguous(), rows, right=True) - 1
+def require_right_values(op: str, arguments: tuple[Any, ...]) -> None:
+    call = _Call(op, arguments)
+    if call.is_well_formed():
+        length = _checked_lengths(call)
+        _check_offsets(call, length)
+        _check_pages(call, length)

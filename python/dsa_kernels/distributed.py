@@ -9,7 +9,6 @@ from torch import Tensor
 from dsa_kernels import _check, _topk
 from dsa_kernels._errors import UnsupportedError, wrong_type
 from dsa_kernels._topk_limits import MAX_ROWS, MAX_WIDTH, takes_scores
-from dsa_kernels.integrations.sglang.topk import topk_transform_paged
 
 __all__ = ["topk"]
 
@@ -129,19 +128,13 @@ def _local_candidates(
     Both layouts keep a rank's keys in global order, so its ties fall as they would on one device.
     """
     rows, width = scores.shape
-    # The kernel does not cut a length of k or less to the row, and these scores are read here.
-    count = scores.new_full((rows,), width, dtype=torch.int64)
-    if starts is not None:
-        count = count - starts
-    if lengths is not None:
-        count = count.minimum(layout.count_below(lengths.long()))
-    local = _topk.topk(scores, k, lengths=count.clamp(min=0), starts=starts).long()
+    count = None if lengths is None else layout.count_below(lengths.long()).clamp(0, width)
+    if count is not None and starts is not None:
+        count = count.minimum(width - starts).clamp(min=0)
+    values = scores.new_empty(rows, k)
+    local = _topk.topk(scores.detach(), k, lengths=count, starts=starts, out_values=values).long()
     positions = layout.to_global(local).masked_fill(local < 0, _NO_POSITION).int()
-    if width == 0:
-        return torch.stack([positions, positions])
-    columns = local if starts is None else local + starts[:, None]
-    values = scores.detach().gather(1, columns.clamp(0, width - 1)).float()
-    return torch.stack([positions, values.view(torch.int32)])
+    return torch.stack([positions, values.float().view(torch.int32)])
 
 
 def _merge(candidates: Tensor, k: int) -> Tensor:
@@ -150,9 +143,7 @@ def _merge(candidates: Tensor, k: int) -> Tensor:
     positions, order = positions.sort()
     values = bits.gather(1, order).view(torch.float32)
     counts = (positions != _NO_POSITION).sum(1, dtype=torch.int32)
-    out = candidates.new_empty(len(positions), k)
-    topk_transform_paged(values, counts, positions, out, page_size=1)
-    return out
+    return _topk.topk(values, k, lengths=counts, page_table=positions)
 
 
 def topk(

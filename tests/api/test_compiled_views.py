@@ -111,7 +111,14 @@ def every_writer(kv, store, indices, metadata, scores, positions, cache, table):
     )
 
     out, lengths = indices[:, -n:], positions.int() + K
-    dsa_kernels.topk(scores, K, out=out[0])
+    dsa_kernels.topk(
+        scores,
+        K,
+        out=out[0],
+        offsets=positions,
+        out_positions=out[8],
+        out_values=kv[0, -n:, 0, 1 : K + 1],
+    )
     dsa_kernels.topk_transform_paged(scores, lengths, table, out[1], PAGE_SIZE, out[2])
     dsa_kernels.topk_transform_paged_v2(scores, lengths, table, out[3], PAGE_SIZE, None)
     dsa_kernels.deepseek_v4_topk_transform_512(scores, lengths, table, out[4], PAGE_SIZE, out[5])
@@ -146,7 +153,7 @@ def test_every_wrapper_writes_at_a_dynamic_offset(device):
         return (
             torch.randn(4, rows, 2, 2 * HEAD_SIZE),
             torch.randn(2, rows, 2 * HEAD_SIZE),
-            poisoned(8, rows, K),
+            poisoned(9, rows, K),
             poisoned(5, 5, rows, K),
             torch.randn(n, 99),
             torch.randperm(50)[:n],

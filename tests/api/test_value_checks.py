@@ -94,7 +94,7 @@ def cases(wrappers, message, **changes):
         ),
         *cases(["v4", "paged", "paged_v2"], "page_table.* is -1 in row 2", pages=[(2, 19, -1)]),
         *cases(["packed"], "page_tables .* is -1 in row 0", pages=[(2, 63, -1)]),
-        *cases(["fused"], "page_table_size_1 .* is -7 in row 2", pages=[(2, 3, -7)]),
+        *cases(["fused"], "src_page_table .* is -7 in row 2", pages=[(2, 3, -7)]),
         *cases(["ragged", "ragged_fused"], "offsets? must .* -1 in row 2", offsets=[0, -1, -1]),
         *cases(["ragged", "ragged_fused"], "offsets? must .* row 0", offsets=[2**31 - 63, 0, 0]),
     ],

@@ -24,6 +24,10 @@ def topk_samples(rows):
     out, raw = poisoned(rows, K), poisoned(rows, K)
     return {
         "topk": (scores, out, lengths, starts),
+        "general_topk": (
+            *(scores, out, lengths, starts, None, table, PAGE_SIZE, requests),
+            *(raw, torch.zeros(rows, K)),
+        ),
         "fast_topk": (scores, out, lengths, None),
         "fast_topk_transform_fused": (scores, lengths, out, table, bounds, starts),
         "fast_topk_transform_ragged_fused": (scores, lengths, out, offsets, starts),

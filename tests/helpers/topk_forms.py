@@ -88,6 +88,28 @@ def topk(c):
     dsa_kernels.topk(c.scores, c.k, lengths=c.lengths, starts=c.starts, out=c.out)
 
 
+@form(paged, "starts", "table", "page_size", "row_to_batch", "raw")
+def topk_with_a_table(c):
+    dsa_kernels.topk(
+        c.scores,
+        c.k,
+        lengths=c.lengths,
+        starts=c.starts,
+        out=c.out,
+        page_table=c.table,
+        page_size=c.page_size,
+        table_rows=c.row_to_batch,
+        out_positions=c.raw,
+    )
+
+
+@form(ragged, "starts", "offsets")
+def topk_with_offsets(c):
+    dsa_kernels.topk(
+        c.scores, c.k, lengths=c.lengths, starts=c.starts, out=c.out, offsets=c.offsets
+    )
+
+
 @form(positions, "starts")
 def op_fast_topk(c):
     _loader.ops.fast_topk(score=c.scores, indices=c.out, lengths=c.lengths, row_starts=c.starts)

@@ -19,9 +19,10 @@ OPS = re.findall(r"^DSA_OP\(\s*(\w+)", (ROOT / "csrc/ops/schemas.def").read_text
 DESCRIBE = """
 import json, sys, torch, dsa_kernels
 from dsa_kernels._loader import library
+from dsa_kernels.integrations.sglang.namespace import NAMES
 
-for namespace in ("dsa_kernels", "sgl_kernel"):
-    for name in sys.argv[1:]:
+for namespace, names in (("dsa_kernels", sys.argv[1:]), ("sgl_kernel", NAMES)):
+    for name in names:
         for key in ("CPU", "CUDA"):
             assert torch.library.get_kernel(f"{namespace}::{name}", key)
 scores = torch.randn(4, 20000)

@@ -43,7 +43,8 @@ DSA_DEVICE void write_columns(const Params& params, const Row& row, const Winner
       if (i * kThreads < left) out[i * kThreads] = values[i];
     }
   };
-  if (params.raw_out) store(computed_once(params.raw_out.row(row.index) + first), positions);
+  if (params.out_positions)
+    store(computed_once(params.out_positions.row(row.index) + first), positions);
   store(computed_once(params.out.row(row.index) + first), mapped);
 }
 

@@ -26,7 +26,7 @@ DSA_HOST_DEVICE int32_t table_row_of(const Params& params, int32_t row) {
 struct Row {
   int32_t index;
   int32_t start;
-  int32_t length;  // At most k means that every position wins and no score may be read.
+  int32_t length;  // At most k means that every position wins.
   int32_t table_row;
   int32_t offset;
 
@@ -40,7 +40,7 @@ struct Row {
       length = min(length, has_table ? params.table_covers : 0);
     }
     if (start < 0) length = 0;
-    if (length > params.k) length = min(length, params.width - start);
+    if (length > params.longest_uncut) length = min(length, params.width - start);
     length = max(length, 0);
   }
 
@@ -69,7 +69,13 @@ struct Row {
   DSA_HOST_DEVICE void write(const Params& params, int column, int32_t position,
                              int32_t mapped) const {
     params.out.row(index)[column] = mapped;
-    if (params.raw_out) params.raw_out.row(index)[column] = position;
+    if (params.out_positions) params.out_positions.row(index)[column] = position;
+  }
+
+  template <class Score>
+  DSA_HOST_DEVICE void write_value(const Params& params, int column, int32_t position) const {
+    reinterpret_cast<Score*>(params.out_values.row(index))[column] =
+        position < 0 ? round_to<Score>(-__builtin_inff()) : scores<Score>(params)[position];
   }
 };
 

@@ -4,6 +4,7 @@
 #include "kernels/topk/kernel.cuh"
 #include "kernels/topk/launch_plan.h"
 #include "kernels/topk/sort.cuh"
+#include "kernels/topk/values.cuh"
 #include "platform/runtime.cuh"
 
 namespace dsa::topk {
@@ -71,10 +72,23 @@ void select_rows(const Params& params, GpuContext& gpu) {
   launch_job(Merge{split}, {plan.blocks, plan.cluster_blocks, plan.shared_bytes}, gpu);
 }
 
+template <class Score>
+void select_with_values(Params params, GpuContext& gpu) {
+  if (!params.out_positions) {
+    const size_t bytes = sizeof(int32_t) * params.rows * params.k;
+    params.out_positions = {static_cast<int32_t*>(gpu.scratch(bytes)), params.k};
+  }
+  select_rows<Score>(params, gpu);
+  const dim3 grid(params.rows, ceil_div(params.k, kThreads));
+  launch<topk_values<Score>>({grid, dim3(kThreads)}, gpu, params);
+}
+
 }  // namespace
 
 void run_gpu(const Params& params, GpuContext& gpu) {
-  visit_float_type(params.score_type, [&]<class Score>(Score) { select_rows<Score>(params, gpu); });
+  visit_float_type(params.score_type, [&]<class Score>(Score) {
+    params.out_values ? select_with_values<Score>(params, gpu) : select_rows<Score>(params, gpu);
+  });
   if (params.sort_by_value) {
     launch<topk_sort_by_value>({dim3(params.rows), dim3(kThreads), kSortSharedBytes}, gpu, params);
   }

@@ -15,12 +15,13 @@ inline constexpr int kMaxWidth = 1 << 24;
 inline constexpr int kMaxRows = 1 << 21;  // HIP counts a grid's threads in 32 bits.
 
 // `[rows, k]`. Rows do not overlap.
+template <class Element>
 struct Output {
-  int32_t* data = nullptr;
+  Element* data = nullptr;
   int64_t stride = 0;
 
   DSA_HOST_DEVICE explicit operator bool() const { return data != nullptr; }
-  DSA_HOST_DEVICE int32_t* row(int32_t index) const { return data + index * stride; }
+  DSA_HOST_DEVICE Element* row(int32_t index) const { return data + index * stride; }
 };
 
 struct Params {
@@ -33,8 +34,12 @@ struct Params {
   const int32_t* lengths = nullptr;  // [rows], or null for all from the start
   const int32_t* starts = nullptr;   // [rows], or null for 0
 
-  Output out;
-  Output raw_out;                    // Optional: the positions before mapping.
+  // A row up to this length is not cut to what `scores` holds. It is at most k: such a row has no
+  // choice to make, so its scores may be a dummy.
+  int32_t longest_uncut = 0;
+
+  Output<int32_t> out;
+  Output<int32_t> out_positions;     // Optional: the positions before mapping.
   const int32_t* offsets = nullptr;  // [rows] or null: added to each position
   bool sort_by_value = false;        // Order `out` by what it holds, with -1 last.
 
@@ -47,6 +52,10 @@ struct Params {
   // At most one of these names a row's table row; with neither, it is the row's own index.
   const int32_t* row_to_batch = nullptr;  // [rows]
   const int32_t* cu_seqlens_q = nullptr;  // [table_rows + 1]
+
+  // Optional: the winners' scores, padded with -inf. Its stride is in bytes. It needs a
+  // `longest_uncut` of 0, and no `sort_by_value`.
+  Output<char> out_values;
 };
 
 void run_cpu(const Params& params, const CpuContext& cpu);

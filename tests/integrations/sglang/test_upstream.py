@@ -7,6 +7,7 @@ import torch
 
 import dsa_kernels
 from dsa_kernels import _loader
+from dsa_kernels.integrations.sglang.namespace import NAMES
 from helpers import ROOT
 from helpers.processes import FAKES, run_python
 
@@ -20,8 +21,8 @@ ORDERS = pytest.mark.parametrize(
 
 
 @pytest.mark.skipif(HAS_UPSTREAM, reason="sgl_kernel is installed")
-def test_without_upstream_the_import_defines_every_op():
-    for name in _loader.library.op_names:
+def test_without_upstream_the_import_defines_every_name():
+    for name in NAMES:
         ours, alias = (getattr(ops, name).default for ops in (_loader.ops, torch.ops.sgl_kernel))
         assert str(alias._schema) == str(ours._schema).replace("dsa_kernels::", "sgl_kernel::")
     dsa_kernels.install()  # Has nothing left to do.

@@ -22,6 +22,7 @@ static_assert(kSmallestClaim >= 1);
 
 // `winners` is null for a row of at most k, where every position wins. The copies let the compiler
 // keep the fields in registers while it stores.
+template <class Score>
 void write_row(const Params params, const Row row, const int32_t* winners) {
   const int count = min(row.length, params.k);
   for (int column = 0; column < count; ++column) {
@@ -29,6 +30,12 @@ void write_row(const Params params, const Row row, const int32_t* winners) {
     row.write(params, column, position, row.map(params, position));
   }
   for (int column = count; column < params.k; ++column) row.write(params, column, -1, -1);
+  for (int column = 0; params.out_values && column < params.k; ++column) {
+    row.write_value<Score>(params, column,
+                           column >= count ? -1
+                           : winners       ? winners[column]
+                                           : column);
+  }
   if (params.sort_by_value) {
     auto* out = reinterpret_cast<uint32_t*>(params.out.row(row.index));
     std::sort(out, out + count);
@@ -56,9 +63,9 @@ void for_each(const CpuContext& cpu, int k, int32_t count, int32_t claim, const 
 
 template <class Score>
 void select_row(const Params& params, const Row& row, Selection<Score>& selection) {
-  if (row.length <= params.k) return write_row(params, row, nullptr);
+  if (row.length <= params.k) return write_row<Score>(params, row, nullptr);
   select(selection, row.scores<Score>(params), 0, row.length);
-  write_row(params, row, selection.winners());
+  write_row<Score>(params, row, selection.winners());
 }
 
 // With more threads than rows: a row's winners are the best of its slices' winners.
@@ -87,7 +94,7 @@ void select_by_slices(const Params& params, const CpuContext& cpu, int most_slic
     cpu::run_vectorised([&]() __attribute__((always_inline)) {
       selection.merge(row.scores<Score>(params), lists, slices_of(row));
     });
-    write_row(params, row, selection.winners());
+    write_row<Score>(params, row, selection.winners());
   });
 }
 

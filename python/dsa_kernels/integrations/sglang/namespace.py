@@ -1,4 +1,4 @@
-"""Offers our ops under upstream's `sgl_kernel` namespace.
+"""Offers a fixed list of our ops under upstream's `sgl_kernel` namespace.
 
 Defining one of upstream's names before its library loads aborts the process, so nothing here
 defines a name until that library has loaded or is known to be absent.
@@ -16,6 +16,23 @@ from dsa_kernels._loader import library, tracing
 from dsa_kernels.integrations.hook import Hook, logger
 
 NAMESPACE = "sgl_kernel"
+# This list never grows. A program may load upstream's library after ours, and a name that upstream
+# had added meanwhile would abort it. New ops are in `dsa_kernels::` only.
+NAMES = (
+    "apply_rope_inplace",
+    "apply_rope_pos_ids_cos_sin_cache",
+    "copy_metadata",
+    "deepseek_v4_topk_transform_512",
+    "fast_topk",
+    "fast_topk_transform_fused",
+    "fast_topk_transform_ragged_fused",
+    "fused_metadata_copy_cuda",
+    "fused_metadata_copy_multi_cuda",
+    "paged_topk",
+    "ragged_topk",
+    "rotary_embedding",
+    "topk",
+)
 
 _settled: set[str] = set()  # The names that `install` has handled.
 # Destroying this would undo the overrides.
@@ -63,7 +80,7 @@ def install() -> None:
     """
     if _is_installed():
         importlib.import_module(NAMESPACE)
-    for name in library.op_names:
+    for name in NAMES:
         if name in _settled:
             continue
         if not hasattr(torch.ops.sgl_kernel, name):

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from dsa_kernels import _check, _loader, _topk_check
-from dsa_kernels._topk import new_indices
+from dsa_kernels._topk import new_indices, select
 
 
 def fast_topk(values: Tensor, topk: int, dim: int) -> tuple[Tensor, Tensor]:
@@ -19,9 +18,7 @@ def fast_topk_v2(
 ) -> Tensor:
     """Returns each winner's position."""
     indices = new_indices(score, topk, lengths, row_starts)
-    if _check.ENABLED:
-        _topk_check.windows(score, indices, ("lengths", lengths), ("row_starts", row_starts))
-    _loader.call("fast_topk", score, indices, lengths, row_starts)
+    select("fast_topk", score, indices, lengths, row_starts)
     return indices
 
 
@@ -35,13 +32,7 @@ def fast_topk_transform_fused(
 ) -> Tensor:
     """Returns `page_table_size_1[b, position]`, where `cu_seqlens_q` gives row r's request b."""
     indices = new_indices(score, topk, lengths, row_starts)
-    if _check.ENABLED:
-        _topk_check.windows(score, indices, ("lengths", lengths), ("row_starts", row_starts))
-        requests = _topk_check.requests(score, lengths, cu_seqlens_q, row_starts)
-        if requests is not None and len(cu_seqlens_q) == len(page_table_size_1) + 1:
-            table = ("page_table_size_1", page_table_size_1)
-            _topk_check.pages(score, ("lengths", lengths), table, 1, ("", requests))
-    _loader.call(
+    select(
         "fast_topk_transform_fused",
         score,
         lengths,
@@ -62,10 +53,7 @@ def fast_topk_transform_ragged_fused(
 ) -> Tensor:
     """Returns `position + topk_indices_offset[r]`."""
     indices = new_indices(score, topk, lengths, topk_indices_offset, row_starts)
-    if _check.ENABLED:
-        _topk_check.windows(score, indices, ("lengths", lengths), ("row_starts", row_starts))
-        _topk_check.offsets(score, lengths, ("topk_indices_offset", topk_indices_offset))
-    _loader.call(
+    select(
         "fast_topk_transform_ragged_fused", score, lengths, indices, topk_indices_offset, row_starts
     )
     return indices
@@ -81,10 +69,7 @@ def deepseek_v4_topk_transform_512(
     sort_output: bool = False,
 ) -> None:
     """As `topk_transform_paged`. Without `raw_indices`, `sort_output` orders by mapped value."""
-    if _check.ENABLED:
-        _topk_check.windows(scores, page_indices, ("seq_lens", seq_lens))
-        _topk_check.pages(scores, ("seq_lens", seq_lens), ("page_table", page_table), page_size)
-    _loader.call(
+    select(
         "deepseek_v4_topk_transform_512",
         scores,
         seq_lens,
@@ -109,10 +94,7 @@ def topk_transform_paged(
     k is the width of `out_page_indices`. `out_raw_indices` receives p, column for column, and so
     does `out_page_indices` when there is no table.
     """
-    if _check.ENABLED:
-        _topk_check.windows(scores, out_page_indices, ("seq_lens", seq_lens))
-        _topk_check.pages(scores, ("seq_lens", seq_lens), ("page_tables", page_tables), page_size)
-    _loader.call(
+    select(
         "paged_topk",
         scores,
         seq_lens,
@@ -155,18 +137,7 @@ def topk_transform_packed_v2(
     deterministic: bool = False,
 ) -> None:
     """As `topk_transform_paged`, from `row_starts[r]` and through table row `row_to_batch[r]`."""
-    if _check.ENABLED:
-        _topk_check.windows(
-            scores, out_page_indices, ("seq_lens", seq_lens), ("row_starts", row_starts)
-        )
-        _topk_check.pages(
-            scores,
-            ("seq_lens", seq_lens),
-            ("page_tables", page_tables),
-            page_size,
-            ("row_to_batch", row_to_batch),
-        )
-    _loader.call(
+    select(
         "paged_topk",
         scores,
         seq_lens,
@@ -189,7 +160,4 @@ def topk_transform_ragged_v2(
     deterministic: bool = False,
 ) -> None:
     """Writes `position + out_offsets[r]`. k is the width of `out_indices`."""
-    if _check.ENABLED:
-        _topk_check.windows(scores, out_indices, ("seq_lens", seq_lens), ("row_starts", row_starts))
-        _topk_check.offsets(scores, seq_lens, ("out_offsets", out_offsets))
-    _loader.call("ragged_topk", scores, seq_lens, out_offsets, out_indices, row_starts)
+    select("ragged_topk", scores, seq_lens, out_offsets, out_indices, row_starts)
