@@ -30,7 +30,8 @@ void require_int32_like(const Argument& argument, int64_t dimensions, const Argu
   argument.require_int32();
 }
 
-// The shape comes before the dtype, as `topk` converts only int64 vectors of the right shape.
+// Python's `topk` takes int64 vectors, but leaves one of the wrong shape unconverted. The shape is
+// checked before the dtype, so that the error then names the real fault.
 void require_int32_for_each_row(const Argument& argument, int64_t dimensions,
                                 const Argument& scores) {
   if (argument->dim() == dimensions && argument->size(0) != scores->size(0)) {
@@ -54,18 +55,22 @@ void require_rows_apart(const Argument& out) {
          " and strides ", out.strides());
 }
 
-void require_shape_of(const Argument& out, const Argument& model) {
-  if (out->sizes().equals(model->sizes())) return;
-  refuse(out.name(), " must have the shape of ", model.name(), ", ", model.shape(), ", but has ",
+void require_shape_of_out(const Argument& other, const TopkCall& call) {
+  const int64_t shape[] = {call.scores->size(0), call.out->size(1)};
+  if (other->sizes().equals(shape)) return;
+  refuse(other.name(), " must have the shape of ", call.out.name(), ", ", listed(shape),
+         ", but has ", other.shape());
+}
+
+void require_k_columns(const Argument& out) {
+  if (out->size(1) >= 1 && out->size(1) <= ::dsa::topk::kMaxK) return;
+  refuse(out.name(), " must have from 1 to ", ::dsa::topk::kMaxK, " columns (k), but has shape ",
          out.shape());
 }
 
 ::dsa::topk::Output<int32_t> output(const Argument& out, const Argument& scores) {
   require_int32_for_each_row(out, 2, scores);
-  if (out->size(1) < 1 || out->size(1) > ::dsa::topk::kMaxK) {
-    refuse(out.name(), " must have from 1 to ", ::dsa::topk::kMaxK, " columns (k), but has shape ",
-           out.shape());
-  }
+  require_k_columns(out);
   require_rows_apart(out);
   return {static_cast<int32_t*>(out->mutable_data_ptr()), out->stride(0)};
 }
@@ -84,22 +89,26 @@ void read_scores(const Argument& scores, ::dsa::topk::Params& params) {
   params.width = static_cast<int32_t>(scores->size(1));
 }
 
+// A function that would allocate a large `out` gives it no rows if another argument is wrong. So
+// `out` is checked last, and the error names that other argument.
 void read_outputs(const TopkCall& call, ::dsa::topk::Params& params) {
-  params.out = output(call.out, call.scores);
-  params.k = static_cast<int32_t>(call.out->size(1));
-  params.longest_uncut = call.lengths && !call.out_values ? params.k : 0;
+  call.out.require_dimensions(2);
+  require_k_columns(call.out);
   if (call.out_positions) {
     params.out_positions = output(call.out_positions, call.scores);
-    require_shape_of(call.out_positions, call.out);
+    require_shape_of_out(call.out_positions, call);
   }
   if (const Argument& values = call.out_values) {
     values.require_device_of(call.scores);
     values.require_dtype_of(call.scores);
-    require_shape_of(values, call.out);
+    require_shape_of_out(values, call);
     require_rows_apart(values);
     params.out_values = {static_cast<char*>(values->mutable_data_ptr()),
                          values->stride(0) * size_of(params.score_type)};
   }
+  params.out = output(call.out, call.scores);
+  params.k = static_cast<int32_t>(call.out->size(1));
+  params.longest_uncut = call.lengths && !call.out_values ? params.k : 0;
 }
 
 // Which table row serves a score row.
@@ -152,7 +161,6 @@ void run(const TopkCall& call) {
   } else if (call.row_to_batch) {
     refuse(call.row_to_batch.name(), " must be None when ", call.table.name(), " is None");
   }
-  // Last, as a wrapper allocates no rows of output for a call that is refused above.
   read_outputs(call, params);
   // With positions beside them, slots are sorted by position, which is the usual order.
   params.sort_by_value = call.sort_output && !call.out_positions;

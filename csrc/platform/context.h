@@ -30,6 +30,7 @@ constexpr Architecture kArchitecture = Architecture::kNvidia;
 
 struct DeviceInfo {
   int index;
+  const char* target;  // Its name in the manifest, such as "sm90", or "emulator".
   int multiprocessors;
   int topk_shared_bytes;
   int max_cluster_blocks;     // 1 without clusters. The driver may still refuse a size.

@@ -46,6 +46,7 @@ KnownDevice describe_device(int index) {
   const Target* target = find_target(name);
   if (target && is_built(*target)) {
     return {{.index = index,
+             .target = target->name,
              .multiprocessors = properties.multiProcessorCount,
              .topk_shared_bytes = target->topk_shared_bytes,
              .max_cluster_blocks = target->has_clusters ? kLargestCluster : 1,

@@ -21,7 +21,8 @@ inline constexpr int kSliceAlignment = 64;
 
 // The 16-byte loads that each thread of a streamed slice has in flight: one 128-byte line.
 inline constexpr int kLoadsInFlight = 8;
-// 512 samples in all. More would add several percent to the memory traffic of a row of 128K.
+// 512 samples in all: scores of a direct slice, or vectors of a streamed one. More would add
+// several percent to the memory traffic of a row of 128K.
 inline constexpr int kSamplesPerThread = 2;
 
 static_assert(kBins == 256, "a bin is stored in a byte");

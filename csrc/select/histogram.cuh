@@ -83,6 +83,7 @@ DSA_DEVICE void read_histogram(Workspace workspace, int total, LaneCounts& throu
 template <BlockGroup Group>
 DSA_DEVICE void send_histogram(const Group& group, const LaneCounts& through) {
   constexpr uint32_t kCap = UINT16_MAX / kMaxGroupBlocks;
+  static_assert(kBinsPerLane == 8 || !Group::kCanShare || !kHasClusters, "a lane sends 16 bytes");
   static_assert(kCap > kMaxK + kMaxBoundaryCandidates);
   Bytes16 message = {};
 #pragma unroll

@@ -7,9 +7,10 @@
 
 namespace dsa::select {
 
-// A scattered place in stratum `stratum` of `strata` equal ones that cover [0, count).
-DSA_DEVICE uint32_t sample_place(uint32_t stratum, uint32_t strata, uint32_t count, uint32_t salt) {
-  // Never position 0 on purpose: real rows score their first few tokens far above the rest.
+// A scattered index in stratum `stratum` of `strata` equal ones that cover [0, count).
+DSA_DEVICE uint32_t sample_index(uint32_t stratum, uint32_t strata, uint32_t count, uint32_t salt) {
+  // The 1 keeps stratum 0 from always giving index 0. Real rows score their first few tokens far
+  // above the rest.
   const uint32_t seed = stratum + salt + 1;
   const uint32_t jitter = seed * seed * 0x9e3779b1u;
   const uint32_t fraction = stratum * (UINT32_MAX / strata + 1) + jitter / strata;
@@ -75,8 +76,8 @@ DSA_DEVICE LinearBins bins_around(Workspace workspace, KeyRange estimates, float
 template <class Score>
 DSA_DEVICE float sample_score(const Slice<Score>& row, int sample) {
   constexpr int kRun = 4;
-  const uint32_t place = sample_place(own_stratum(sample, kRun), kSamples / kRun, row.length(), 0);
-  return row[min<int>(row.begin + place / kRun * kRun + lane_index() % kRun, row.end - 1)];
+  const uint32_t index = sample_index(own_stratum(sample, kRun), kSamples / kRun, row.length(), 0);
+  return row[min<int>(row.begin + index / kRun * kRun + lane_index() % kRun, row.end - 1)];
 }
 
 }  // namespace dsa::select

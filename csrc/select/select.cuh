@@ -2,11 +2,16 @@
 // that a kernel includes. docs/topk-algorithm.md walks through the stages.
 //
 // The selection knows no op's parameters and no grid. Its caller provides:
-//   - blocks of kThreads threads, every one of which makes the call;
-//   - a Workspace of shared memory (workspace.cuh), whose histogram it has cleared;
-//   - the row, as a Slice of more than k scores in global memory, for k from 1 to kMaxK;
-//   - a BlockGroup (block_group.cuh), small enough that slices_exceed(0, row length, its size);
-//   - a Sink, which writes the winners.
+//   - One-dimensional blocks of exactly kThreads threads, all of which make the call.
+//   - A Workspace of shared memory (workspace.cuh), whose histogram it has cleared.
+//   - The row, as a Slice of more than k scores in global memory, for k from 1 to kMaxK. Every
+//     block of the group samples the whole row, and reads scores twice. So all of the row must be
+//     visible to each, and must not change until the sink returns.
+//   - A BlockGroup (block_group.cuh), small enough that slices_exceed(0, row length, its size).
+//     Its members pass the same row, k and options. A ClusterGroup serves one selection: its
+//     GroupExchange must be opened again, with the barriers that follow, before another.
+//   - A Sink, which writes the winners. A member of a group may have none.
+// The bins rely on denormals, so the compiler must not flush them.
 #pragma once
 
 #include "select/direct.cuh"
@@ -25,8 +30,8 @@ concept Sink = requires(Write sink, const DirectCandidates<Score> direct,
 };
 
 struct StreamOptions {
-  int buffer_capacity;    // Workspace::buffer_capacity() of at least Workspace::kLeastBytes.
-  bool is_sample_coarse;  // Draws the sample from a quarter as many places, to save traffic.
+  int buffer_capacity;    // Workspace::buffer_capacity(bytes), where bytes >= kLeastBytes.
+  bool is_sample_coarse;  // Draws the sample from a quarter as many cache lines, to save traffic.
 };
 
 template <class Score, BlockGroup Group, Sink<Score> Write>

@@ -9,6 +9,7 @@ namespace dsa::select {
 
 template <class Score>
 struct Slice {
+  static_assert(Is<Score, float> || Is<Score, Float16> || Is<Score, BFloat16>);
   static constexpr int kPerVector = sizeof(Bytes16) / sizeof(Score);
   static constexpr int kBatchLength = kTuning.scores_per_batch;
 

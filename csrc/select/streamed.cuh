@@ -52,7 +52,8 @@ DSA_DEVICE float just_above(float threshold) {
   return threshold != threshold ? -INFINITY : score_of(number_key(threshold) + 1);
 }
 
-// Whether that score is common in a full buffer. Each thread looks at one candidate.
+// Whether a full buffer seems to hold a plateau at the lowest score that passes the threshold. Each
+// thread looks at one candidate, and one hit is enough.
 template <class Score>
 DSA_DEVICE bool is_under_plateau(float threshold, const CandidateBuffer<Score>& buffer) {
   const float score = buffer[thread_index() * (buffer.capacity / kThreads)];
@@ -60,8 +61,8 @@ DSA_DEVICE bool is_under_plateau(float threshold, const CandidateBuffer<Score>& 
 }
 
 // Takes over from a first attempt that filled the buffer and stopped at `next`, or that reached the
-// end and came up short. Leaves the slice's winners among those in the buffer, and returns its
-// length.
+// end and came up short. Leaves the slice's winners among those in the buffer, and returns how many
+// the buffer holds.
 template <class Score>
 DSA_DEVICE_RARE int recover(Slice<Score> slice, int next, Guess guess, int k,
                             CandidateBuffer<Score> buffer) {

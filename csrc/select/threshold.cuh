@@ -25,19 +25,19 @@ struct SampledRuns {
   DSA_DEVICE SampledRuns(const Slice<Score>& slice, uint32_t salt, bool is_coarse) {
     const Slice<Score> whole = slice.vectors();
     const uint32_t count = whole.length() / kRun;
-    uint32_t places[kSamplesPerThread];
+    uint32_t indices[kSamplesPerThread];
     if (is_coarse) {
-      const uint32_t place = sample_place(own_stratum(0, 2) / 2, kSamples / 4, count, salt);
-      places[0] = min(place ^ lane_index() % 2, count - 1);
-      places[1] = min(places[0] ^ 2, count - 1);
+      const uint32_t index = sample_index(own_stratum(0, 2) / 2, kSamples / 4, count, salt);
+      indices[0] = min(index ^ lane_index() % 2, count - 1);
+      indices[1] = min(indices[0] ^ 2, count - 1);
     } else {
 #pragma unroll
       for (int i = 0; i < kSamplesPerThread; ++i)
-        places[i] = sample_place(own_stratum(i, 1), kSamples, count, salt);
+        indices[i] = sample_index(own_stratum(i, 1), kSamples, count, salt);
     }
 #pragma unroll
     for (int i = 0; i < kSamplesPerThread; ++i)
-      runs[i] = whole.vector_at(whole.begin + places[i] * kRun);
+      runs[i] = whole.vector_at(whole.begin + indices[i] * kRun);
   }
 
   // Rare passes take one run at a time, because unrolling them spills registers.

@@ -93,9 +93,9 @@ DSA_DEVICE int list_boundary(Workspace workspace, const List& candidates, Group&
   return first_place;
 }
 
-// A boundary candidate wins if fewer than `places` others beat it. Up to eight lanes share the
+// A boundary candidate wins if fewer than `wanted` others beat it. Up to eight lanes share the
 // counting for one candidate, if there are few enough.
-DSA_DEVICE void rank_boundary(Workspace workspace, int count, int places) {
+DSA_DEVICE void rank_boundary(Workspace workspace, int count, int wanted) {
   constexpr int kBatch = 4;
   const int lane_bits = min(8 - bit_width(static_cast<uint32_t>(count - 1)), 3);
   static_assert(kThreads == 1 << 8);
@@ -114,17 +114,17 @@ DSA_DEVICE void rank_boundary(Workspace workspace, int count, int places) {
     const uint32_t of_helper = shuffle_xor(beaten_by, 1 << bit);
     if (bit < lane_bits) beaten_by += of_helper;
   }
-  if (helper == 0) workspace->boundary_wins[own] = static_cast<int>(beaten_by) < places;
+  if (helper == 0) workspace->boundary_wins[own] = static_cast<int>(beaten_by) < wanted;
   __syncthreads();
 }
 
-// Both ways to settle give the boundary bin `places` winners. They return a number whose sum over
+// Both ways to settle give the boundary bin `wanted` winners. They return a number whose sum over
 // the block is how many of those are in earlier blocks.
 template <Candidates List, BlockGroup Group>
 DSA_DEVICE int settle_by_rank(Workspace workspace, const List& candidates, Group& group,
-                              const Boundary& boundary, int places, Marks& marks) {
+                              const Boundary& boundary, int wanted, Marks& marks) {
   int place = list_boundary(workspace, candidates, group, boundary, marks);
-  rank_boundary(workspace, boundary.within, places);
+  rank_boundary(workspace, boundary.within, wanted);
   const uint8_t* wins = workspace->boundary_wins;
   for (uint64_t left = marks.undecided; left; left &= left - 1) {
     if (wins[place++]) marks.winners |= left & (0 - left);
@@ -132,12 +132,12 @@ DSA_DEVICE int settle_by_rank(Workspace workspace, const List& candidates, Group
   return thread_index() < boundary.within_before ? wins[thread_index()] : 0;
 }
 
-DSA_DEVICE int settle_by_position(Workspace workspace, const Boundary& boundary, int places,
+DSA_DEVICE int settle_by_position(Workspace workspace, const Boundary& boundary, int wanted,
                                   Marks& marks) {
   const int ties_before = boundary.within_before +
                           block_prefix(workspace, count_ones(marks.undecided), 0).before_thread;
-  marks.winners |= lowest_ones(marks.undecided, places - ties_before);
-  return thread_index() == 0 ? min(boundary.within_before, places) : 0;
+  marks.winners |= lowest_ones(marks.undecided, wanted - ties_before);
+  return thread_index() == 0 ? min(boundary.within_before, wanted) : 0;
 }
 
 DSA_DEVICE void list_winners(Workspace workspace, const Marks& marks, const Prefix& prefix) {
@@ -167,10 +167,10 @@ DSA_DEVICE Winners select_winners(Workspace workspace, const List& candidates, G
                                   Boundary boundary) {
   boundary = narrow(workspace, candidates, group, k, boundary);
   Marks marks = mark_candidates(workspace, candidates, boundary.bin);
-  const int places = k - boundary.above;
+  const int wanted = k - boundary.above;
   const int earlier = boundary.within <= kMaxBoundaryCandidates
-                          ? settle_by_rank(workspace, candidates, group, boundary, places, marks)
-                          : settle_by_position(workspace, boundary, places, marks);
+                          ? settle_by_rank(workspace, candidates, group, boundary, wanted, marks)
+                          : settle_by_position(workspace, boundary, wanted, marks);
 
   // One prefix count serves two sums, in the halves of a word.
   const Prefix prefix = block_prefix(workspace, earlier << 16 | count_ones(marks.winners), 1);

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from dsa_kernels import _check, _loader, _topk_check
 from dsa_kernels._errors import UnsupportedError, wrong_type
-from dsa_kernels._topk_limits import MAX_K, is_row_vector, takes_scores
+from dsa_kernels._topk_limits import MAX_K, takes, takes_scores
 
 # An output of more rows than this can be large enough to matter.
 _MOST_ROWS_UNCHECKED = 1024
@@ -16,7 +16,7 @@ _MOST_ROWS_UNCHECKED = 1024
 def select(op: str, *arguments: Any, as_given: tuple[Any, ...] | None = None) -> None:
     """Runs a top-k op. Check mode reads `as_given` where the arguments have been converted."""
     if _check.ENABLED and not torch.compiler.is_compiling():
-        _topk_check.require_right_values(op, as_given or arguments)
+        _topk_check.require_right_values(op, arguments, as_given or arguments)
     _loader.call(op, *arguments)
 
 
@@ -28,17 +28,16 @@ def require_k(name: str, k: int) -> None:
 
 
 def new_indices(
-    scores: Tensor, k: int, *row_vectors: Tensor | None, names: tuple[str, str] = ("score", "topk")
+    scores: Tensor, k: int, names: tuple[str, str] = ("score", "topk"), **others: Any
 ) -> Tensor:
     """int32 `[rows, k]`. It has no rows if the op is about to refuse the other arguments."""
     if not isinstance(scores, Tensor):
         raise wrong_type(names[0], "a tensor", scores)
     require_k(names[1], k)
     rows = scores.shape[0] if scores.dim() == 2 else 0
-    if not torch.compiler.is_compiling() and rows > _MOST_ROWS_UNCHECKED:
-        given = (each for each in row_vectors if each is not None)
-        vectors_fit = all(is_row_vector(v, scores) and v.dtype == torch.int32 for v in given)
-        rows = rows if takes_scores(scores) and vectors_fit else 0
+    is_large = not torch.compiler.is_compiling() and rows > _MOST_ROWS_UNCHECKED
+    if is_large and not takes(scores, k, **others):
+        rows = 0
     return scores.new_empty((rows, k), dtype=torch.int32)
 
 
@@ -46,7 +45,7 @@ def _as_int32(values: Tensor | None, scores: Tensor, saturate: bool = True) -> T
     """A vector that the op is about to refuse stays as it is."""
     if values is None or (values.dtype == torch.int32 and values.is_contiguous()):
         return values
-    if not is_row_vector(values, scores):
+    if not takes_scores(scores) or values.shape != scores.shape[:1]:
         return values
     if values.dtype == torch.int64:
         values = (values.clamp(-1, 2**31 - 1) if saturate else values).int()
@@ -100,21 +99,44 @@ def topk(
     ):
         if value is not None and not isinstance(value, Tensor):
             raise wrong_type(name, "a tensor or None", value)
-    windows = _as_int32(lengths, scores), _as_int32(starts, scores)
-    offsets32, table_rows32 = _as_int32(offsets, scores, False), _as_int32(table_rows, scores)
+    if page_table is None and page_size != 1:
+        raise UnsupportedError(
+            f"dsa_kernels: page_size must be 1 when page_table is None, but is {page_size}"
+        )
+    # In the order of the op's schema.
+    converted = {
+        "lengths": _as_int32(lengths, scores),
+        "starts": _as_int32(starts, scores),
+        "offsets": _as_int32(offsets, scores, saturate=False),
+        "page_table": _as_int32_table(page_table, scores),
+        "page_size": page_size,
+        "table_rows": _as_int32(table_rows, scores),
+        "out_positions": out_positions,
+        "out_values": out_values,
+    }
     if out is None:
-        out = new_indices(scores, k, *windows, offsets32, table_rows32, names=("scores", "k"))
+        out = new_indices(scores, k, ("scores", "k"), **converted)
     elif out.shape[-1:] != (k,):
+        require_k("k", k)
         raise UnsupportedError(
             f"dsa_kernels: out must have k = {k} columns, but has {list(out.shape)}"
         )
 
+    arguments = (scores, out, *converted.values())
+    given = (
+        scores,
+        out,
+        lengths,
+        starts,
+        offsets,
+        page_table,
+        page_size,
+        table_rows,
+        *arguments[8:],
+    )
     is_mapped = offsets is not None or page_table is not None or table_rows is not None
-    if not is_mapped and page_size == 1 and out_positions is None and out_values is None:
-        select("topk", scores, out, *windows, as_given=(scores, out, lengths, starts))
-        return out
-    mapping = offsets32, _as_int32_table(page_table, scores), page_size, table_rows32
-    outputs = out_positions, out_values
-    as_given = scores, out, lengths, starts, offsets, page_table, page_size, table_rows, *outputs
-    select("general_topk", scores, out, *windows, *mapping, *outputs, as_given=as_given)
+    if is_mapped or out_positions is not None or out_values is not None:
+        select("general_topk", *arguments, as_given=given)
+    else:
+        select("topk", *arguments[:4], as_given=given[:4])
     return out

@@ -1,7 +1,4 @@
-"""The checks of a top-k call's values under `DSA_KERNELS_CHECK=1`.
-
-An argument of the wrong type, shape or device is passed over, because the op is about to refuse it.
-"""
+"""The checks of a top-k call's values under `DSA_KERNELS_CHECK=1`."""
 
 from typing import Any
 
@@ -9,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dsa_kernels._check import can_read, require
-from dsa_kernels._topk_limits import is_row_vector, takes_scores
+from dsa_kernels._topk_limits import takes
 
 _INT32_MAX = 2**31 - 1
 
@@ -24,6 +21,8 @@ _ROLES = {
     "page_indices": "out",
     "out_page_indices": "out",
     "out_indices": "out",
+    "raw_indices": "out_positions",
+    "out_raw_indices": "out_positions",
     "topk_indices_offset": "offsets",
     "out_offsets": "offsets",
     "src_page_table": "page_table",
@@ -41,22 +40,12 @@ class _Call:
         pairs = zip(self.names, arguments, strict=False)
         self.given = {role: value for role, value in pairs if value is not None}
 
-    def has_readable(self, role: str, dimensions: int) -> bool:
-        value = self.given.get(role)
-        return (
-            isinstance(value, Tensor)
-            and value.dim() == dimensions
-            and value.device == self.given["scores"].device
-            and can_read(value)
-        )
-
-    def is_well_formed(self) -> bool:
-        scores = self.given.get("scores")
-        if not isinstance(scores, Tensor) or not takes_scores(scores):
+    def is_taken(self) -> bool:
+        """False if the op is about to refuse the call, which then needs no other error."""
+        out = self.given.get("out")
+        if not isinstance(out, Tensor) or out.dim() != 2 or "scores" not in self.given:
             return False
-        vectors = self.given.keys() & {"lengths", "starts", "offsets", "table_rows"}
-        vectors_fit = all(is_row_vector(self.given[role], scores) for role in vectors)
-        return vectors_fit and self.has_readable("out", 2)
+        return takes(k=out.shape[1], **self.given)
 
     def vector(self, role: str) -> Tensor | None:
         values: Tensor | None = self.given.get(role)
@@ -92,9 +81,10 @@ def _checked_lengths(call: _Call) -> Tensor:
 def _check_offsets(call: _Call, length: Tensor) -> None:
     """No position plus its offset wraps, or could be taken for the padding."""
     if (offset := call.vector("offsets")) is not None:
-        fits = (offset >= 0) & (offset <= _INT32_MAX + 1 - length)
-        expected = "at least 0, and fit int32 with the row's last position added"
-        call.require(fits | (length == 0), "offsets", offset, expected)
+        fits = (offset >= -_INT32_MAX - 1) & (offset <= _INT32_MAX + 1 - length)
+        meets_padding = (offset < 0) & (offset + length > -1)
+        expected = "such that no position plus it is -1 or passes int32"
+        call.require((fits & ~meets_padding) | (length == 0), "offsets", offset, expected)
 
 
 def _checked_requests(bounds: Tensor, rows: Tensor, has_starts: bool) -> Tensor:
@@ -112,30 +102,24 @@ def _checked_requests(bounds: Tensor, rows: Tensor, has_starts: bool) -> Tensor:
     return torch.searchsorted(bounds.contiguous(), rows, right=True) - 1
 
 
-def _checked_table_rows(call: _Call, count: int) -> Tensor | None:
-    """The table row of each row, or None if the op is about to refuse the shapes."""
+def _checked_table_rows(call: _Call, count: int) -> Tensor:
     if (named := call.vector("table_rows")) is not None:
         a_row = f"one of the page table's {count} rows"
         call.require((named >= 0) & (named < count), "table_rows", named, a_row)
         return named
     rows = torch.arange(len(call.given["scores"]), device=call.given["scores"].device)
-    if "cu_seqlens_q" not in call.names:
-        return rows if count >= len(rows) else None
-    if not call.has_readable("cu_seqlens_q", 1) or len(call.given["cu_seqlens_q"]) != count + 1:
-        return None
+    if "cu_seqlens_q" not in call.given:
+        return rows
     return _checked_requests(call.given["cu_seqlens_q"], rows, "starts" in call.given)
 
 
 def _check_pages(call: _Call, length: Tensor) -> None:
     """The page table has a row for every row, and a usable page for every position."""
-    page_size = call.given.get("page_size", 1)
-    if not call.has_readable("page_table", 2) or not 1 <= page_size <= _INT32_MAX:
-        return
-    table = call.given["page_table"]
+    table, page_size = call.given["page_table"], int(call.given.get("page_size", 1))
     covers = table.shape[1] * page_size
     call.require(length <= covers, "lengths", length, f"at most the page table's {covers} slots")
     rows = _checked_table_rows(call, len(table))
-    if rows is None or not length.any():
+    if not length.any():
         return
 
     # Prefill has many rows for each table row, so each table row is searched once.
@@ -147,9 +131,11 @@ def _check_pages(call: _Call, length: Tensor) -> None:
     call.require(~is_used, "page_table", table[rows, first_bad[rows]], expected)
 
 
-def require_right_values(op: str, arguments: tuple[Any, ...]) -> None:
-    call = _Call(op, arguments)
-    if call.is_well_formed():
+def require_right_values(op: str, arguments: tuple[Any, ...], as_given: tuple[Any, ...]) -> None:
+    """`as_given` holds the arguments before int64 values were cut to int32."""
+    call = _Call(op, as_given)
+    if _Call(op, arguments).is_taken() and can_read(call.given["scores"]):
         length = _checked_lengths(call)
         _check_offsets(call, length)
-        _check_pages(call, length)
+        if "page_table" in call.given:
+            _check_pages(call, length)

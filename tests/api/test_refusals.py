@@ -132,6 +132,28 @@ def test_a_refused_call_allocates_nothing_large(wrapper, is_checking, monkeypatc
             ALLOCATING[wrapper](scores, vector)
 
 
+@pytest.mark.parametrize("is_checking", [False, True])
+def test_no_other_argument_is_refused_after_the_allocation(is_checking, monkeypatch):
+    monkeypatch.setattr(dsa_kernels._check, "ENABLED", is_checking)
+    scores, lengths = repeated(MANY, 4), torch.full((MANY,), -1, dtype=torch.int32)
+    table, fused = TABLE.expand(MANY, 4), dsa_kernels.fast_topk_transform_fused
+    for name, call in [
+        ("offsets", lambda: dsa_kernels.topk(scores, K, offsets=lengths, page_table=table)),
+        ("page_size", lambda: dsa_kernels.topk(scores, K, page_table=table, page_size=3)),
+        ("page_size", lambda: dsa_kernels.topk(scores, K, page_table=table, page_size="4")),
+        ("page_size", lambda: dsa_kernels.topk(scores, K, page_size=4)),
+        ("page_table", lambda: dsa_kernels.topk(scores, K, page_table=TABLE)),
+        ("table_rows", lambda: dsa_kernels.topk(scores, K, table_rows=lengths)),
+        ("lengths", lambda: dsa_kernels.fast_topk_v2(scores, lengths[:1].expand(MANY), K)),
+        ("src_page_table", lambda: fused(scores, lengths, TABLE.long(), BOUNDS, K)),
+        ("cu_seqlens_q", lambda: fused(scores, lengths, TABLE, BOUNDS[:1], K)),
+        ("out_values", lambda: dsa_kernels.topk(scores, K, out_values=scores)),
+        ("out_positions", lambda: dsa_kernels.topk(scores, K, out_positions=table)),
+    ]:
+        with LargestAllocation(), pytest.raises(UnsupportedError, match=f"{name}( must|')"):
+            call()
+
+
 def rotate_and_store(**changes):
     q, k, cache, positions, _, _, *store = sample("apply_rope_inplace", 5)
     fields = dict(zip(("value", "k_buffer", "v_buffer", "cache_loc"), store, strict=True))

@@ -117,7 +117,7 @@ def test_bad_values_raise_before_anything_is_written(wrapper, changes, message, 
         {"width": 1, "lengths": [K, 0, 3]},
         {"table_width": WIDTH},
         {"lengths": [20, 0, 20], "pages": [(0, 20, -1), (1, 0, -1), (2, 20, -1)]},
-        {"offsets": [2**31 - 64, -1, 0]},
+        {"offsets": [2**31 - 64, -1, -21]},
     ],
     ids=["full-rows", "dummy-scores", "full-table", "garbage-pages", "last-offset"],
 )

@@ -1,5 +1,6 @@
 // A job says what a launch selects from, and where the winners go:
 //
+//   params, Score                              the call, and the type of the source's scores
 //   source(row)                                the scores to select from
 //   write(row, candidates, listed, winners)    for a source of more than k, as select::Sink says
 //   write_without_selecting(row)               for any other source

@@ -28,7 +28,7 @@ LaunchPlan plan_clusters(int rows, int width, ClustersThatFit clusters_that_fit)
   const int portable = clusters_that_fit(kPortable);
 
   const int parts = min(portable / kTuning.blocks_per_multiprocessor / rows, kLargest);
-  if (width / rows >= kClusterTuning.split_length && parts * kPortable > 2 * kLargest) {
+  if (width / rows >= kClusterTuning.multi_cluster_length && parts * kPortable > 2 * kLargest) {
     return cluster_for_each_row(kPortable, parts);
   }
   // The largest clusters are faster only while each has its multiprocessors to itself.

@@ -45,7 +45,7 @@ struct RowsByClass {
   }
 };
 
-// The position of set bit number `index` in an array of words.
+// The index of set bit number `index` in an array of words.
 DSA_DEVICE int find_set_bit(const uint32_t* words, int index) {
   int word = 0;
   for (; index >= count_ones(words[word]); ++word) index -= count_ones(words[word]);

@@ -63,7 +63,7 @@ void select_rows(const Params& params, GpuContext& gpu) {
   if (plan.parts == 1) return launch_job(WholeRows<Score>{params}, plan, gpu);
 
   const int from_length =
-      plan.cluster_blocks > 1 ? kClusterTuning.split_length : kTuning.split_length;
+      plan.cluster_blocks > 1 ? kClusterTuning.multi_cluster_length : kTuning.split_length;
   const size_t entries = size_t{1} * params.rows * plan.parts * params.k;
   auto* scores = static_cast<float*>(gpu.scratch(entries * (sizeof(float) + sizeof(int32_t))));
   const Split split{params, plan.parts, from_length, scores,

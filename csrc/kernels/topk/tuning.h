@@ -79,14 +79,15 @@ struct ClusterTuning {
   // only where a row can be this long.
   int straggler_length;
 
-  // Rows are split among several clusters in a buffer that has this many columns for each row.
-  int split_length;
+  // A row of this length is split among several clusters. That needs a second launch, which is
+  // planned only if the scores' width is at least this much for each row of the batch.
+  int multi_cluster_length;
 
   constexpr bool is_sound() const {
     const bool no_slice_is_too_short =
         select::slices_exceed(0, single_block_length, 8) &&
         select::slices_exceed(0, eight_block_length, select::kMaxGroupBlocks) &&
-        select::slices_exceed(kMaxK, split_length, select::kMaxGroupBlocks);
+        select::slices_exceed(kMaxK, multi_cluster_length, select::kMaxGroupBlocks);
     const bool groups_fill_a_cluster =
         std::has_single_bit(static_cast<unsigned>(portable_cluster)) && portable_cluster >= 2 &&
         portable_cluster <= select::kMaxGroupBlocks;
@@ -108,7 +109,7 @@ inline constexpr ClusterTuning kClusterTuning = {
     .scores_per_short_row = 128,
     .spare_blocks = 16,
     .straggler_length = 256 * 1024,
-    .split_length = 896 * 1024,
+    .multi_cluster_length = 896 * 1024,
 };
 
 static_assert(kClusterTuning.is_sound());

@@ -11,6 +11,7 @@ namespace dsa {
 // every strategy.
 const DeviceInfo& query_device(int) {
   static const DeviceInfo device{.index = 0,
+                                 .target = "emulator",
                                  .multiprocessors = 44,
                                  .topk_shared_bytes = kHasClusters
                                                           ? SGL_TOPK_DYNAMIC_SMEM_BYTES_SM90

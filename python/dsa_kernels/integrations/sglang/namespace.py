@@ -57,6 +57,11 @@ def _takes_our_arguments(name: str) -> bool:
     return theirs[: len(ours)] == ours[: len(theirs)]
 
 
+class _OpHook(Hook):
+    def understands(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        return not kwargs  # Only keyword-only arguments arrive by name, and our ops have none.
+
+
 def _override(name: str, dispatch_key: str) -> None:
     qualified = f"{NAMESPACE}::{name}"
     ours = functools.partial(_loader.call, name)
@@ -64,7 +69,7 @@ def _override(name: str, dispatch_key: str) -> None:
         _overrides.impl(name, ours, dispatch_key)
         return
     upstream = torch.library.get_kernel(qualified, dispatch_key)
-    hook = Hook(qualified, ours)
+    hook = _OpHook(qualified, ours)
 
     def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> None:
         hook(functools.partial(upstream.call_boxed, keys), *args, **kwargs)

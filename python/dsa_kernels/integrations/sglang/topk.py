@@ -17,7 +17,7 @@ def fast_topk_v2(
     score: Tensor, lengths: Tensor, topk: int, row_starts: Tensor | None = None
 ) -> Tensor:
     """Returns each winner's position."""
-    indices = new_indices(score, topk, lengths, row_starts)
+    indices = new_indices(score, topk, lengths=lengths, starts=row_starts)
     select("fast_topk", score, indices, lengths, row_starts)
     return indices
 
@@ -31,7 +31,14 @@ def fast_topk_transform_fused(
     row_starts: Tensor | None = None,
 ) -> Tensor:
     """Returns `page_table_size_1[b, position]`, where `cu_seqlens_q` gives row r's request b."""
-    indices = new_indices(score, topk, lengths, row_starts)
+    indices = new_indices(
+        score,
+        topk,
+        lengths=lengths,
+        starts=row_starts,
+        page_table=page_table_size_1,
+        cu_seqlens_q=cu_seqlens_q,
+    )
     select(
         "fast_topk_transform_fused",
         score,
@@ -52,7 +59,9 @@ def fast_topk_transform_ragged_fused(
     row_starts: Tensor | None = None,
 ) -> Tensor:
     """Returns `position + topk_indices_offset[r]`."""
-    indices = new_indices(score, topk, lengths, topk_indices_offset, row_starts)
+    indices = new_indices(
+        score, topk, lengths=lengths, starts=row_starts, offsets=topk_indices_offset
+    )
     select(
         "fast_topk_transform_ragged_fused", score, lengths, indices, topk_indices_offset, row_starts
     )
