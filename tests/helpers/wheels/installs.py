@@ -17,14 +17,14 @@ CPU_TESTS = [
     *(
         str(file)
         for pattern in (
-            "topk_arguments",
-            "topk_mappings",
-            "metadata_copy*",
-            "rotary*",
-            "refusals",
-            "compiled_views",
+            "topk/test_topk_arguments.py",
+            "topk/test_topk_mappings.py",
+            "metadata_copy/test_*.py",
+            "rotary/test_*.py",
+            "api/test_refusals.py",
+            "api/test_compiled_views.py",
         )
-        for file in sorted((ROOT / "tests").rglob(f"test_{pattern}.py"))
+        for file in sorted((ROOT / "tests").glob(pattern))
     ),
 ]
 BUILD_SETTINGS = ("DSA_KERNELS_PLATFORM", "TORCH_CUDA_ARCH_LIST", "AMDGPU_TARGET", "PYTHONPATH")
