@@ -48,7 +48,7 @@ void run_topk(char** arguments) {
   params.rows = 1;
   params.width = scores.size() / size_of(params.score_type);
   params.k = out.size();
-  params.out = out.data();
+  params.out = {out.data(), params.k};
   run_cpu(params, SerialCpu());
   write(out);
 }
