@@ -16,6 +16,7 @@
 //                              The NaN that max_or_nan gives is always 0x7fffffff
 //   saturate                   clamps to [0, 1], with NaN going to 0
 //   rough_reciprocal, rough_sqrt, clock_ticks   for guesses only: backends differ
+//   count_event                for tests: only the emulator counts, once for each block
 //   wait_for_prior_kernels     must precede every access to global memory
 //   release_next_kernel        lets the next kernel be scheduled; only after that wait
 //

@@ -63,6 +63,8 @@ struct LinearBins {
   float scale;
   float bias;
 
+  LinearBins() = default;
+
   // Both bounds are finite, and `top` is the higher.
   DSA_DEVICE LinearBins(float top, float bottom)
       : scale(min(rough_reciprocal(top - bottom), 0x1p100f)), bias(top * scale) {}

@@ -34,13 +34,16 @@ struct ClusterGroup {
   static constexpr bool kCanShare = true;
   enum Channel { kHistograms, kOutcome };
 
-  GroupExchange& exchange;
+  int exchange_offset;  // Of the GroupExchange, in the block's dynamic shared memory.
   int size_bits;
   int member;
   int first_block;      // The index of member 0 in the cluster.
   uint32_t phases = 0;  // The parity of each channel's barrier.
 
   DSA_DEVICE int size() const { return 1 << size_bits; }
+  DSA_DEVICE GroupExchange& exchange() const {
+    return *reinterpret_cast<GroupExchange*>(shared_memory() + exchange_offset);
+  }
 
   // Visits this warp's share of the members.
   template <class Visitor>
@@ -54,13 +57,13 @@ struct ClusterGroup {
   // Writes `message` to the same `place` in the shared memory of member `to`.
   template <class Message>
   DSA_DEVICE void send(Channel channel, int to, void* place, const Message& message) const {
-    send_to_block(first_block + to, place, message, exchange.barriers[channel]);
+    send_to_block(first_block + to, place, message, exchange().barriers[channel]);
   }
 
   // The first warp calls this, as do any others that will read. Then every thread calls finish().
   DSA_DEVICE void receive(Channel channel, int bytes) const {
-    if (thread_index() == 0) expect_bytes(exchange.barriers[channel], bytes);
-    wait_for_bytes(exchange.barriers[channel], phases >> channel & 1);
+    if (thread_index() == 0) expect_bytes(exchange().barriers[channel], bytes);
+    wait_for_bytes(exchange().barriers[channel], phases >> channel & 1);
     warp_sync();
   }
 
@@ -72,7 +75,7 @@ template <BlockGroup Group>
 DSA_DEVICE KeyRange group_range(Group& group, KeyRange of_block) {
   if constexpr (Group::kCanShare) {
     if (group.size() == 1) return of_block;
-    KeyRange* ranges = group.exchange.ranges;
+    KeyRange* ranges = group.exchange().ranges;
     if (thread_index() < group.size()) {
       group.send(Group::kOutcome, thread_index(), ranges + group.member,
                  bit_cast<uint64_t>(of_block));

@@ -11,7 +11,7 @@ struct CandidateBuffer {
   static constexpr int kPerVector = 4;
   static constexpr int kBatchLength = kTuning.buffered_per_batch;
   static constexpr int begin = 0;
-  int end = 0;
+  int end;
   int capacity;
   Workspace workspace;
 

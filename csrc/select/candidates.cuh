@@ -9,7 +9,7 @@ namespace dsa::select {
 
 template <class List>
 concept Candidates = requires(const List list, int index, Bytes16 vector) {
-  // The indices run from `begin`, which is below kPerVector, to `end`, at most kMaxCandidates.
+  // The indices run from `begin`, which is below 8, to `end`, at most kMaxCandidates.
   { list.begin } -> Is<int>;
   { list.end } -> Is<int>;
   { list[index] } -> Is<float>;

@@ -1,36 +1,28 @@
 // A direct slice has up to kMaxCandidates scores, and every one of them is a candidate.
 #pragma once
 
+#include "select/candidate_list.cuh"
+#include "select/histogram.cuh"
 #include "select/sample.cuh"
-#include "select/winners.cuh"
 
 namespace dsa::select {
 
-// Candidate 0 is at an aligned address, which may lie a few scores before the slice.
+// The same candidates in vectors of 16 bytes, whatever their type.
 template <class Score>
-struct DirectCandidates : Slice<Score> {
-  int origin;
-
-  DSA_DEVICE explicit DirectCandidates(const Slice<Score>& slice)
-      : origin(slice.align_down(slice.begin)) {
-    this->scores = computed_once(slice.scores + origin);
-    this->begin = slice.begin - origin;
-    this->end = slice.end - origin;
-  }
-
+struct DirectVectors : Slice<Score> {
   DSA_DEVICE Slice<Score> vectors() const {
     constexpr int kPerVector = Slice<Score>::kPerVector;
     const int first = this->begin > 0 ? min(kPerVector, this->end) : 0;
     return {this->scores, first, max(this->end & -kPerVector, first)};
   }
-
-  DSA_DEVICE int position(int index) const { return origin + index; }
 };
 
-// Up to kPreloaded scores are loaded at once, and any others in batches after them.
-template <int kPreloaded, class Score, BlockGroup Group>
-DSA_DEVICE Winners select_direct(Workspace workspace, const Slice<Score>& row,
-                                 const DirectCandidates<Score>& candidates, Group& group, int k) {
+// Guesses the bins and counts every score. Up to kPreloaded are loaded at once, and any others in
+// batches after them.
+template <int kPreloaded, class Score>
+DSA_DEVICE void count_direct(const Slice<Score>& row, const CandidateList<Score>& list, int k) {
+  const Workspace workspace = list.workspace;
+  const DirectVectors<Score> candidates{{computed_once(list.scores), list.begin, list.end}};
   constexpr int kPerVector = Slice<Score>::kPerVector;
   constexpr int kStride = kThreads * kPerVector;
   constexpr int kLoads = kPreloaded / kStride;
@@ -63,8 +55,6 @@ DSA_DEVICE Winners select_direct(Workspace workspace, const Slice<Score>& row,
     count_vectors(workspace, Slice<Score>{whole.scores, whole.begin + kPreloaded, whole.end}, bins);
   }
   count_unaligned(workspace, candidates, bins);
-  return select_winners(workspace, candidates, group, k,
-                        find_boundary(workspace, group, candidates.length(), k));
 }
 
 }  // namespace dsa::select

@@ -89,7 +89,7 @@ DSA_DEVICE void send_histogram(const Group& group, const LaneCounts& through) {
 #pragma unroll
   for (int i = 0; i < kBinsPerLane; ++i)
     message.words[i / 2] += min(through[i], kCap) << i % 2 * 16;
-  uint16_t* place = group.exchange.counts_through_bin[group.member] + lane_index() * kBinsPerLane;
+  uint16_t* place = group.exchange().counts_through_bin[group.member] + lane_index() * kBinsPerLane;
   group.for_members_of_warp(
       [&](int member) { group.send(Group::kHistograms, member, place, message); });
 }
@@ -101,8 +101,8 @@ DSA_DEVICE void sum_group_histograms(const Group& group, LaneCounts& through) {
   const auto add = [&](int first, int end) {
 #pragma unroll
     for (int member = first; member < end; ++member) {
-      const Bytes16 counts =
-          reinterpret_cast<const Bytes16*>(group.exchange.counts_through_bin[member])[lane_index()];
+      const Bytes16 counts = reinterpret_cast<const Bytes16*>(
+          group.exchange().counts_through_bin[member])[lane_index()];
 #pragma unroll
       for (int i = 0; i < 4; ++i) sums.words[i] += counts.words[i];
     }
@@ -136,7 +136,7 @@ template <BlockGroup Group>
 DSA_DEVICE void count_earlier_blocks(const Group& group, Boundary& boundary) {
   uint32_t above = 0, reached = 0;
   if (lane_index() < group.member && boundary.bin < kBins) {
-    const uint16_t* through = group.exchange.counts_through_bin[lane_index()];
+    const uint16_t* through = group.exchange().counts_through_bin[lane_index()];
     above = boundary.bin > 0 ? through[boundary.bin - 1] : 0;
     reached = through[boundary.bin];
   }

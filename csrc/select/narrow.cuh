@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "select/histogram.cuh"
-#include "select/tuning.h"
+#include "select/rare_paths.cuh"
+#include "select/winners.cuh"
 
 namespace dsa::select {
 
@@ -31,11 +31,13 @@ DSA_DEVICE KeyRange keys_in_bin(Workspace workspace, const List& candidates, uin
 }
 
 // Returns a boundary bin that has at most kMaxBoundaryCandidates, or else is a plateau.
-template <Candidates List, BlockGroup Group>
-DSA_DEVICE Boundary narrow(Workspace workspace, const List& candidates, Group& group, int k,
+template <class Score, BlockGroup Group>
+DSA_DEVICE Boundary narrow(const CandidateList<Score>& candidates, Group& group, int k,
                            Boundary boundary) {
+  const Workspace workspace = candidates.workspace;
   KeyRange range;
-  for (int round = 0; boundary.within > kMaxBoundaryCandidates; ++round) [[unlikely]] {
+  for (int round = 0; boundary.within > kMaxBoundaryCandidates; ++round) {
+    note_rare_path(RarePath::kFirstNarrowing, round);
     // A range that every thread knows is exchanged too. That gives the barrier between two rounds,
     // and keeps the group's two channels alternating.
     range = round < kTuning.measured_rounds ? keys_in_bin(workspace, candidates, boundary.bin)
@@ -49,6 +51,13 @@ DSA_DEVICE Boundary narrow(Workspace workspace, const List& candidates, Group& g
     range = bins.keys_of(boundary.bin);
   }
   return boundary;
+}
+
+// select_winners() for a boundary bin of any size, which the workspace holds.
+template <class Score, BlockGroup Group>
+DSA_DEVICE_RARE Winners narrow_and_select(CandidateList<Score> candidates, Group group, int k) {
+  const Boundary boundary = narrow(candidates, group, k, candidates.workspace->boundary);
+  return select_winners(candidates, group, k, boundary);
 }
 
 }  // namespace dsa::select

@@ -12,6 +12,7 @@ DSA_DEVICE float no_threshold() { return score_of(0u - 1u); }
 struct Guess {
   float threshold;  // Very likely below the k-th score, and not by much.
   LinearBins bins;  // For the scores above it.
+  bool is_crowded;  // The threshold would let far too many scores through.
 };
 
 // Aligned vectors from all over a slice, which must hold some.
@@ -77,8 +78,9 @@ DSA_DEVICE bool is_crowded(const Boundary& boundary, int rank) {
 
 // Bins the keys of a crowded bin again until the one with `rank` is not crowded, or is a plateau.
 template <class Score>
-DSA_DEVICE float threshold_within(Workspace workspace, KeyRange keys,
-                                  const SampledRuns<Score>& sample, int rank) {
+DSA_DEVICE float threshold_within(Workspace workspace, const SampledRuns<Score>& sample,
+                                  LinearBins first_bins, int crowded_bin, int rank) {
+  KeyRange keys = sample.keys_in_bin(workspace, first_bins, crowded_bin);
   while (keys.lowest != keys.highest) {
     const KeyBins bins(keys);
     const Boundary boundary = sample.template bin_of_rank<1>(workspace, bins, rank);
@@ -88,7 +90,8 @@ DSA_DEVICE float threshold_within(Workspace workspace, KeyRange keys,
   return score_of(min(keys.lowest, order_key(INFINITY)) - 1);
 }
 
-template <class Score>
+// With kRefines, the guess is never crowded.
+template <bool kRefines, class Score>
 DSA_DEVICE Guess guess_threshold(Workspace workspace, const SampledRuns<Score>& sample, int length,
                                  int k) {
   constexpr int kRun = Slice<Score>::kPerVector;
@@ -119,10 +122,11 @@ DSA_DEVICE Guess guess_threshold(Workspace workspace, const SampledRuns<Score>& 
   const LinearBins bins = bins_around(workspace, ranks.estimates, kth_fraction);
   const int rank = static_cast<int>(threshold_fraction * (kSamples * kRun));
   const Boundary boundary = sample.template bin_of_rank<kSamplesPerThread>(workspace, bins, rank);
-  Guess guess{bins.below(boundary.bin), bins.stretched_to(boundary.bin)};
-  if (is_crowded(boundary, rank)) [[unlikely]] {
-    guess.threshold = threshold_within(workspace, sample.keys_in_bin(workspace, bins, boundary.bin),
-                                       sample, rank);
+  Guess guess{bins.below(boundary.bin), bins.stretched_to(boundary.bin),
+              is_crowded(boundary, rank)};
+  if (kRefines && guess.is_crowded) {
+    guess.threshold = threshold_within(workspace, sample, bins, boundary.bin, rank);
+    guess.is_crowded = false;
   }
   return guess;
 }

@@ -12,6 +12,7 @@ struct Tuning {
   // larger batch from there would be left over.
   int scores_per_batch;
   int buffered_per_batch;
+  int candidates_per_batch;  // In narrowing, which reads from either.
 
   // These first rounds of narrowing measure the boundary bin's range, at the cost of a pass. The
   // first finds a plateau, and the second finds one that had neighbours, as a masked row's -inf
@@ -35,7 +36,8 @@ struct Tuning {
   int scores_per_compaction;
 
   constexpr bool is_sound() const {
-    const bool batches_hold_a_vector = scores_per_batch >= 8 && buffered_per_batch >= 4;
+    const bool batches_hold_a_vector =
+        scores_per_batch >= 8 && buffered_per_batch >= 4 && candidates_per_batch >= 4;
     const bool threshold_has_a_rank =
         draws_per_run >= 1 && threshold_deviations >= 0 && threshold_extra_draws >= 1;
     return batches_hold_a_vector && threshold_has_a_rank && measured_rounds >= 1 &&
@@ -47,6 +49,7 @@ struct Tuning {
 inline constexpr Tuning kNvidiaTuning = {
     .scores_per_batch = 16,
     .buffered_per_batch = 8,
+    .candidates_per_batch = 8,
     .measured_rounds = 2,
     .dense_winners_per_lane = 5,
     .draws_per_run = 2,
@@ -60,6 +63,7 @@ inline constexpr Tuning kNvidiaTuning = {
 inline constexpr Tuning kCdnaTuning = {
     .scores_per_batch = 16,
     .buffered_per_batch = 8,
+    .candidates_per_batch = 8,
     .measured_rounds = 2,
     .dense_winners_per_lane = 5,
     .draws_per_run = 2,

@@ -1,12 +1,12 @@
 // The exact selection among candidates that have been counted once.
 //
-//   1. Narrow the boundary bin, if it is large.
-//   2. Mark the candidates above the boundary bin, and those in it.
-//   3. Settle the boundary bin: rank a small one, or take a plateau's lowest positions.
-//   4. List the winners in position order, by a prefix sum.
+//   1. Mark the candidates above the boundary bin, and those in it.
+//   2. Settle the boundary bin: rank a small one, or take a plateau's lowest positions.
+//   3. List the winners in position order, by a prefix sum.
 #pragma once
 
-#include "select/narrow.cuh"
+#include "select/candidate_list.cuh"
+#include "select/histogram.cuh"
 
 namespace dsa::select {
 
@@ -42,11 +42,10 @@ DSA_DEVICE Marks mark_candidates(Workspace workspace, const List& candidates, in
   const int first = thread_index() * chunks * 16;
   const Bytes16* bins = reinterpret_cast<const Bytes16*>(workspace.bins() + first);
   uint64_t not_above = 0, below = 0;
-#pragma unroll
-  for (int i = 0; i < kMaxCandidates / (16 * kThreads); ++i) {
-    if (i > 0 && i >= chunks) break;
-    not_above |= uint64_t{worse_than(bins[i], bin - 1)} << 16 * i;
-    below |= uint64_t{worse_than(bins[i], bin)} << 16 * i;
+#pragma unroll 1
+  for (int i = chunks - 1; i >= 0; --i) {
+    not_above = not_above << 16 | worse_than(bins[i], bin - 1);
+    below = below << 16 | worse_than(bins[i], bin);
   }
   uint64_t present = low_bits<uint64_t>(min(candidates.end - first, chunks * 16));
   if (first == 0) present &= ~uint64_t{0} << candidates.begin;
@@ -147,10 +146,13 @@ DSA_DEVICE void list_winners(Workspace workspace, const Marks& marks, const Pref
       kTuning.dense_winners_per_lane * kWarpSize) {
     return for_each_one(marks.winners, list);
   }
+  int first = marks.first;
+#pragma unroll 1
+  for (uint64_t left = marks.winners; left; left >>= 16, first += 16) {
 #pragma unroll
-  for (int bit = 0; bit < 64; ++bit) {
-    if (bit % 16 == 0 && marks.winners >> bit == 0) break;
-    if (marks.winners >> bit & 1) list(bit);
+    for (int bit = 0; bit < 16; ++bit) {
+      if (left >> bit & 1) *place++ = static_cast<uint16_t>(first + bit);
+    }
   }
 }
 
@@ -161,11 +163,12 @@ struct Winners {
   int count;
 };
 
-// `boundary` ends the first round, and shows that the group has at least k candidates.
-template <Candidates List, BlockGroup Group>
-DSA_DEVICE Winners select_winners(Workspace workspace, const List& candidates, Group& group, int k,
+// The group has at least k candidates. Their boundary bin has at most kMaxBoundaryCandidates, or
+// else is a plateau.
+template <class Score, BlockGroup Group>
+DSA_DEVICE Winners select_winners(const CandidateList<Score>& candidates, Group& group, int k,
                                   Boundary boundary) {
-  boundary = narrow(workspace, candidates, group, k, boundary);
+  const Workspace workspace = candidates.workspace;
   Marks marks = mark_candidates(workspace, candidates, boundary.bin);
   const int wanted = k - boundary.above;
   const int earlier = boundary.within <= kMaxBoundaryCandidates

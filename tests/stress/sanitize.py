@@ -27,7 +27,7 @@ FIRST_PORT = 49152  # The tool's default, for talking to its own child. Each run
 
 # Rows and width choose the launch. Widths are odd, so rows are unaligned and end inside a vector.
 TOPK_SHAPES = [(1, 300001), (3, 131071), (8, 70001), (16, 131071), (32, 70001), (64, 70001)]
-TOPK_SHAPES += [(128, 40001), (250, 40001), (300, 40001), (5, 8191), (300, 8191), (1, 950001)]
+TOPK_SHAPES += [(128, 40001), (250, 40001), (300, 40001), (5, 8191), (300, 8191), (1, 1600001)]
 TOPK_SHAPES += [(300, 16001), (300, 270001), (1024, 20001), (520, 70001)]
 # These overflow the candidates, crowd the threshold's bin, or fall outside the sampled range.
 HARD_ROWS = ["ties", "sample_lowest", "equal", "outliers_on_a_cluster", "all_nan"]

@@ -51,8 +51,8 @@ def test_a_batch_of_several_schedules(topk_backend, width, long_rows):
 )
 @pytest.mark.parametrize("k", [1, K])
 def test_a_row_split_over_several_clusters(topk_backend, distribution, k):
-    shortest_split = 896 * 1024
-    row = make_row(distribution, 2**21 + 5, k, topk_backend.device)
+    shortest_split = 1536 * 1024
+    row = make_row(distribution, 3 * 2**20 + 5, k, topk_backend.device)
     for lengths in ([len(row)], [shortest_split], [shortest_split - 1], [5], [len(row), 9000]):
         check_rows_of(row, lengths, k)
 
@@ -61,3 +61,13 @@ def test_a_row_split_over_several_clusters(topk_backend, distribution, k):
 def test_a_coarse_sample_that_misleads(topk_backend, distribution):
     row = make_row(distribution, 70_001, K, topk_backend.device)
     check_rows_of(row, [len(row)] + [0] * 1023)
+
+
+@pytest.mark.parametrize("long_rows", sweep([1, 8, 25], quick=[8]))
+@pytest.mark.parametrize("other_length", sweep([0, 1, 2, 700], quick=[1, 700]))
+def test_long_rows_among_idle_or_short_ones_in_a_wide_buffer(topk_backend, long_rows, other_length):
+    row = make_row("normal", 400_000, 64, topk_backend.device)
+    for rows in (60, 256):
+        lengths = [other_length] * rows
+        lengths[3 : 3 + 2 * long_rows : 2] = [len(row), *[70_000] * (long_rows - 1)]
+        check_rows_of(row, lengths, k=64)

@@ -1,9 +1,8 @@
 // A job says what a launch selects from, and where the winners go:
 //
-//   params, Score                              the call, and the type of the source's scores
-//   source(row)                                the scores to select from
-//   write(row, candidates, listed, winners)    for a source of more than k, as select::Sink says
-//   write_without_selecting(row)               for any other source
+//   params, Score            the call, and the type of the source's scores
+//   source(row)              the scores to select from
+//   write(row, selection)    called by every thread
 #pragma once
 
 #include "kernels/topk/row.h"
@@ -12,6 +11,7 @@
 namespace dsa::topk {
 
 using select::kThreads;
+using select::Selection;
 using select::Slice;
 using select::Winners;
 using select::Workspace;
@@ -67,18 +67,12 @@ struct WholeRows {
     return {computed_once(row.scores<Score>(params)), 0, row.length};
   }
 
-  template <class Candidates>
-  DSA_DEVICE void write(const Row& row, const Candidates& candidates, const uint16_t* listed,
-                        const Winners& winners) const {
-    write_positions(params, row, winners, [&](int i) { return candidates.position(listed[i]); });
-  }
-
-  DSA_DEVICE void write_without_selecting(const Row& row) const {
+  DSA_DEVICE void write(const Row& row, const Selection<Score>& selection) const {
+    write_positions(params, row, selection, [&](int i) { return selection.position(i); });
 #pragma unroll 1
     for (int column = row.length + thread_index(); column < params.k; column += kThreads) {
       row.write(params, column, -1, -1);
     }
-    write_positions(params, row, {0, row.length}, [](int i) { return i; });
   }
 };
 
@@ -111,25 +105,21 @@ struct Parts : Split {
     return whole().source(row).slice(blockIdx.y, stride);
   }
 
-  template <class Candidates>
-  DSA_DEVICE void write(const Row& row, const Candidates& candidates, const uint16_t* listed,
-                        const Winners& winners) const {
-    if (!is_split(row)) return whole().write(row, candidates, listed, winners);
-    const int64_t first = first_entry(row) + blockIdx.y * params.k + winners.before;
-    if (thread_index() >= winners.count) return;
+  DSA_DEVICE void write(const Row& row, const Selection<Score>& selection) const {
+    if (!is_split(row)) {
+      if (blockIdx.y == 0) whole().write(row, selection);
+      return;
+    }
+    const int64_t first = first_entry(row) + blockIdx.y * params.k + selection.before;
+    if (thread_index() >= selection.count) return;
 #pragma unroll
     for (int i = 0; i < kColumnsPerThread; ++i) {
-      const int index = thread_index() + i * kThreads;
-      const int candidate = listed[min(index, winners.count - 1)];
-      const float score = candidates[candidate];
-      if (index >= winners.count) continue;
-      scores[first + index] = score;
-      positions[first + index] = candidates.position(candidate);
+      const int winner = thread_index() + i * kThreads;
+      const float score = selection.score(min(winner, selection.count - 1));
+      if (winner >= selection.count) continue;
+      scores[first + winner] = score;
+      positions[first + winner] = selection.position(winner);
     }
-  }
-
-  DSA_DEVICE void write_without_selecting(const Row& row) const {
-    if (blockIdx.y == 0) whole().write_without_selecting(row);
   }
 };
 
@@ -140,15 +130,10 @@ struct Merge : Split {
     return {scores + first_entry(row), 0, is_split(row) ? parts * params.k : 0};
   }
 
-  template <class Candidates>
-  DSA_DEVICE void write(const Row& row, const Candidates& candidates, const uint16_t* listed,
-                        const Winners& winners) const {
+  DSA_DEVICE void write(const Row& row, const Selection<float>& selection) const {
     const int32_t* original = positions + first_entry(row);
-    write_positions(params, row, winners,
-                    [&](int i) { return original[candidates.position(listed[i])]; });
+    write_positions(params, row, selection, [&](int i) { return original[selection.position(i)]; });
   }
-
-  DSA_DEVICE void write_without_selecting(const Row&) const {}
 };
 
 }  // namespace dsa::topk

@@ -1,6 +1,8 @@
 // The top-k kernels. Each finds its block's row and group, selects, and writes the winners.
 #pragma once
 
+#include <cstddef>
+
 #include "kernels/topk/jobs.cuh"
 #include "kernels/topk/schedule.cuh"
 #include "select/select.cuh"
@@ -21,6 +23,7 @@ inline constexpr int kClusterMemoryOffset = kTuning.paired_shared_bytes - sizeof
 static_assert(SGL_TOPK_DYNAMIC_SMEM_BYTES >= Workspace::kLeastBytes);
 static_assert(kClusterMemoryOffset >= Workspace::kLeastBytes && kClusterMemoryOffset % 16 == 0);
 static_assert(kMaxK <= select::kMaxK);
+static_assert(kClusterTuning.single_block_length >= kMaxK, "a row of at most k gets one block");
 
 template <class Job>
 struct Launch {
@@ -29,15 +32,8 @@ struct Launch {
 
   int cluster_bits;
   bool cluster_for_each_row;
+  int resident_blocks;
 };
-
-template <class Job>
-DSA_DEVICE auto sink_of(const Job& job, Workspace workspace, const Row& row) {
-  return [&job, workspace, &row](const auto& candidates, const Winners& winners) {
-    release_next_kernel();
-    job.write(row, candidates, workspace.winners(), winners);
-  };
-}
 
 template <class Job, select::BlockGroup Group>
 DSA_DEVICE void run_row(const Launch<Job>& launch, Workspace workspace, int row_index, Group& group,
@@ -51,9 +47,10 @@ DSA_DEVICE void run_row(const Launch<Job>& launch, Workspace workspace, int row_
     group.size_bits = min(group.size_bits, best_group_bits(source.length()));
     if (group.member >= group.size()) return;
   }
-  if (source.length() <= k) return job.write_without_selecting(row);
-  select::select_row(workspace, source, group, k, {launch.buffer_capacity, is_sample_coarse},
-                     sink_of(job, workspace, row));
+  const auto selection =
+      select::select_row(workspace, source, group, k, {launch.buffer_capacity, is_sample_coarse});
+  release_next_kernel();
+  job.write(row, selection);
 }
 
 // One block for each row.
@@ -75,9 +72,9 @@ void topk_short(const WholeRows<Score> job) {
   workspace.clear_histogram();
   wait_for_prior_kernels();
   const Row row(job.params, blockIdx.x);
-  const Slice<Score> source = job.source(row);
-  if (source.length() <= job.params.k) return job.write_without_selecting(row);
-  select::select_short_row(workspace, source, job.params.k, sink_of(job, workspace, row));
+  const auto selection = select::select_short_row(workspace, job.source(row), job.params.k);
+  release_next_kernel();
+  job.write(row, selection);
 }
 
 // A block group for each row, in clusters.
@@ -99,10 +96,14 @@ void topk_grouped(const Launch<Job> launch) {
   const Assignment own =
       launch.cluster_for_each_row
           ? Assignment{block >> launch.cluster_bits, launch.cluster_bits, in_cluster}
-          : schedule_block(launch.job.params, launch.cluster_bits, memory.rows_by_class);
-  if (own.row < 0) return;
-  select::ClusterGroup group{memory.exchange, own.group_bits, own.member, in_cluster - own.member};
-  run_row(launch, workspace, own.row, group, /*is_sample_coarse=*/false);
+          : schedule_block(launch.job.params, launch.cluster_bits, launch.resident_blocks,
+                           memory.rows_by_class);
+  if (own.row >= 0) {
+    select::ClusterGroup group{kClusterMemoryOffset + int{offsetof(ClusterMemory, exchange)},
+                               own.group_bits, own.member, in_cluster - own.member};
+    run_row(launch, workspace, own.row, group, /*is_sample_coarse=*/false);
+  }
+  if (own.idle_row >= 0) write_idle_row(launch.job.params, own.idle_row);
 }
 
 }  // namespace dsa::topk

@@ -10,8 +10,9 @@ struct LaunchPlan {
   int blocks;  // For each part or schedule.
   int cluster_blocks;
   int shared_bytes;
-  int parts = 1;      // More than one needs a second launch to merge them.
-  int schedules = 0;  // With none, each row has its own cluster. See schedule.cuh.
+  int parts = 1;            // More than one needs a second launch to merge them.
+  int schedules = 0;        // With none, each row has its own cluster. See schedule.cuh.
+  int resident_blocks = 0;  // How many of a schedule's blocks can run at once.
 };
 
 // `clusters_that_fit(size)` is the driver's count of clusters that can run at once.
@@ -22,8 +23,13 @@ LaunchPlan plan_clusters(int rows, int width, ClustersThatFit clusters_that_fit)
     return LaunchPlan{rows * size, size, kTuning.paired_shared_bytes, parts};
   };
   const int schedules = ceil_div(rows, kClusterTuning.rows_per_schedule);
-  const auto scheduled = [&](int clusters, int size) {
-    return LaunchPlan{clusters * size, size, kTuning.paired_shared_bytes, 1, schedules};
+  const auto scheduled = [&](int clusters, int size, int resident) {
+    return LaunchPlan{clusters * size,
+                      size,
+                      kTuning.paired_shared_bytes,
+                      1,
+                      schedules,
+                      min(clusters, resident / schedules) * size};
   };
   const int portable = clusters_that_fit(kPortable);
 
@@ -36,19 +42,22 @@ LaunchPlan plan_clusters(int rows, int width, ClustersThatFit clusters_that_fit)
     return cluster_for_each_row(kLargest);
   }
   if (rows <= portable) return cluster_for_each_row(kPortable);
-  if (2 * rows <= portable * kPortable) return scheduled(portable, kPortable);
+  if (2 * rows <= portable * kPortable) return scheduled(portable, kPortable, portable);
 
   // From here on most rows get one block or two, and the question is how many a long one can get.
-  const int pairs = clusters_that_fit(2);
-  const int blocks = ceil_div(rows, schedules) + kClusterTuning.spare_blocks;
-  const int wanted = ceil_div(blocks, kPortable);
-  const bool large_clusters_cost_nothing = rows > pairs && wanted * schedules <= portable;
-  if (large_clusters_cost_nothing || (portable > 0 && width > kClusterTuning.straggler_length)) {
-    return scheduled(max(portable, wanted), kPortable);
+  const int rows_of_schedule = ceil_div(rows, schedules);
+  if (portable > 0 && width > kClusterTuning.straggler_length) {
+    const int blocks = rows_of_schedule + ceil_div(kClusterTuning.straggler_blocks, schedules);
+    return scheduled(ceil_div(blocks, kPortable), kPortable, portable);
   }
+  const int pairs = clusters_that_fit(2);
+  const int blocks = rows_of_schedule + kClusterTuning.spare_blocks;
+  const bool large_clusters_cost_nothing =
+      rows > pairs && ceil_div(blocks, kPortable) * schedules <= portable;
+  if (large_clusters_cost_nothing) return scheduled(portable, kPortable, portable);
   if (pairs == 0) return {rows, 1, kTuning.paired_shared_bytes};
   if (rows <= pairs) return cluster_for_each_row(2);
-  return scheduled(rows < 2 * pairs ? pairs : ceil_div(blocks, 2), 2);
+  return scheduled(rows < 2 * pairs ? pairs : ceil_div(blocks, 2), 2, pairs);
 }
 
 inline LaunchPlan plan_without_clusters(int rows, int width, const DeviceInfo& device) {
@@ -62,13 +71,16 @@ inline LaunchPlan plan_without_clusters(int rows, int width, const DeviceInfo& d
 }
 
 template <class ClustersThatFit>
-LaunchPlan plan_launch(int rows, int width, const DeviceInfo& device,
+LaunchPlan plan_launch(const Params& params, const DeviceInfo& device,
                        ClustersThatFit clusters_that_fit) {
+  const int rows = params.rows, width = params.width;
   const bool has_clusters =
       device.max_cluster_blocks > 1 && device.topk_shared_bytes >= kTuning.paired_shared_bytes;
   if (!has_clusters) return plan_without_clusters(rows, width, device);
-  const bool outlasts_any_row = rows > kClusterTuning.rows_per_schedule &&
-                                width <= rows * kClusterTuning.scores_per_short_row;
+  // With starts, the width is that of many requests side by side, and says little of any one row.
+  const bool outlasts_any_row =
+      rows > kClusterTuning.rows_per_schedule &&
+      (params.starts || width <= rows * kClusterTuning.scores_per_short_row);
   if (width <= kClusterTuning.scheduled_single_block_length || outlasts_any_row) {
     return {rows, 1, kTuning.paired_shared_bytes};
   }

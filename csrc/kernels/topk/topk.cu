@@ -18,8 +18,8 @@ LaunchShape shape_of(const LaunchPlan& plan) {
 }
 
 template <class Job>
-LaunchPlan plan_job(int rows, int width, const GpuContext& gpu) {
-  return plan_launch(rows, width, gpu.device, [&]([[maybe_unused]] int size) {
+LaunchPlan plan_job(const Params& params, const GpuContext& gpu) {
+  return plan_launch(params, gpu.device, [&]([[maybe_unused]] int size) {
     if constexpr (kHasClusters) {
       return resident_clusters(kernel_handle<topk_grouped<Job>>(),
                                shape_of({size, size, kTuning.paired_shared_bytes}), gpu);
@@ -36,7 +36,8 @@ void launch_job(const Job& job, const LaunchPlan& plan, const GpuContext& gpu) {
       .job = job,
       .buffer_capacity = Workspace::buffer_capacity(workspace_bytes),
       .cluster_bits = std::countr_zero(static_cast<unsigned>(plan.cluster_blocks)),
-      .cluster_for_each_row = plan.schedules == 0};
+      .cluster_for_each_row = plan.schedules == 0,
+      .resident_blocks = plan.resident_blocks};
   if constexpr (kHasClusters) {
     if (has_clusters) return launch<topk_grouped<Job>>(shape_of(plan), gpu, arguments);
   }
@@ -59,7 +60,7 @@ void select_rows(const Params& params, GpuContext& gpu) {
     return launch<topk_short<Score>>(shape_of({params.rows, 1, Workspace::kDirectBytes}), gpu,
                                      {params});
   }
-  const LaunchPlan plan = plan_job<WholeRows<Score>>(params.rows, params.width, gpu);
+  const LaunchPlan plan = plan_job<WholeRows<Score>>(params, gpu);
   if (plan.parts == 1) return launch_job(WholeRows<Score>{params}, plan, gpu);
 
   const int from_length =

@@ -78,6 +78,10 @@ struct ClusterTuning {
   // Large clusters leave some multiprocessors unused, which slows a full batch. They are worth that
   // only where a row can be this long.
   int straggler_length;
+  // There the grid has this many blocks to spare, although they may not all be resident at once.
+  // Groups take more than the resident ones only to shorten slices that are longer than this.
+  int straggler_blocks;
+  int straggler_slice;
 
   // A row of this length is split among several clusters. That needs a second launch, which is
   // planned only if the scores' width is at least this much for each row of the batch.
@@ -91,9 +95,9 @@ struct ClusterTuning {
     const bool groups_fill_a_cluster =
         std::has_single_bit(static_cast<unsigned>(portable_cluster)) && portable_cluster >= 2 &&
         portable_cluster <= select::kMaxGroupBlocks;
-    const bool every_row_is_scheduled = spare_blocks >= 0 && shortest_scheduled_slice >= 1 &&
-                                        rows_per_schedule >= select::kThreads &&
-                                        rows_per_schedule % select::kThreads == 0;
+    const bool every_row_is_scheduled =
+        spare_blocks >= 0 && straggler_blocks >= 0 && shortest_scheduled_slice >= 1 &&
+        rows_per_schedule >= select::kThreads && rows_per_schedule % select::kThreads == 0;
     return no_slice_is_too_short && groups_fill_a_cluster && every_row_is_scheduled;
   }
 };
@@ -109,7 +113,9 @@ inline constexpr ClusterTuning kClusterTuning = {
     .scores_per_short_row = 128,
     .spare_blocks = 16,
     .straggler_length = 256 * 1024,
-    .multi_cluster_length = 896 * 1024,
+    .straggler_blocks = 160,
+    .straggler_slice = 32 * 1024,
+    .multi_cluster_length = 1536 * 1024,
 };
 
 static_assert(kClusterTuning.is_sound());

@@ -40,6 +40,7 @@ DSA_DEVICE unsigned char* shared_memory() {
 
 DSA_DEVICE float rough_reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
 DSA_DEVICE float rough_sqrt(float value) { return __builtin_amdgcn_sqrtf(value); }
+DSA_DEVICE void count_event(int) {}
 DSA_DEVICE uint32_t clock_ticks() { return static_cast<uint32_t>(__builtin_readcyclecounter()); }
 
 DSA_DEVICE Bytes16 load_vector(const void* address) {

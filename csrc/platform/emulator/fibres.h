@@ -5,6 +5,7 @@
 // starts as garbage. This checks the source's logic, not code generation or memory ordering.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 struct dim3 {
@@ -23,6 +24,9 @@ struct Coordinates {
 
 // The running fibre's.
 extern const Coordinates* here;
+
+// Tests read and clear these.
+inline std::array<int, 16> event_counts;
 
 // Returns whether any thread voted.
 bool block_barrier(bool vote);

@@ -76,6 +76,7 @@ inline Bytes16 load_vector(const void* address) {
 
 inline float rough_reciprocal(float value) { return 1.0f / value; }
 inline float rough_sqrt(float value) { return std::sqrt(value); }
+inline void count_event(int event) { emulator::event_counts.at(event) += threadIdx.x == 0; }
 // A stopped clock, so that a test can defeat even the sample that is drawn by it.
 inline uint32_t clock_ticks() { return 1'000'000; }
 

@@ -43,3 +43,7 @@ void launch(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gp
 }
 
 }  // namespace dsa
+
+extern "C" __attribute__((visibility("default"))) int* dsa_kernels_event_counts() {
+  return dsa::emulator::event_counts.data();
+}

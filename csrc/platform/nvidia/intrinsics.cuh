@@ -103,6 +103,7 @@ DSA_DEVICE float rough_sqrt(float value) {
   asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
   return value;
 }
+DSA_DEVICE void count_event(int) {}
 DSA_DEVICE uint32_t clock_ticks() { return static_cast<uint32_t>(clock()); }
 
 inline constexpr bool kHasClusters = true;

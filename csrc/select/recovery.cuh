@@ -1,8 +1,8 @@
-// A streamed slice is too long to be direct, so only its scores above a guessed threshold become
-// candidates.
+// What a streamed slice does when its guessed threshold turns out wrong. Few rows need any of it.
 //
 // If at least k scores lie above the threshold, every winner does, and the histogram counts them.
-// The guess can be wrong in two ways:
+// The guess can be wrong in three ways:
+//   Crowded:  many sampled scores lie just above it. The sample is binned more finely.
 //   Too low:  the buffer fills. It is compacted to its best k, and the lowest of those is a safe
 //             threshold. If little has been read, it is cheaper to skip a plateau or start again.
 //   Too high: fewer than k pass, and the slice is read again.
@@ -11,10 +11,22 @@
 #pragma once
 
 #include "select/filter.cuh"
+#include "select/narrow.cuh"
+#include "select/rare_paths.cuh"
 #include "select/threshold.cuh"
-#include "select/winners.cuh"
 
 namespace dsa::select {
+
+// How far a streamed slice has come.
+template <class Score>
+struct Stream {
+  Slice<Score> row;
+  Slice<Score> slice;
+  bool is_sample_coarse;
+  Guess guess;
+  int next;  // The first position that has not been judged.
+  CandidateBuffer<Score> buffer;
+};
 
 // Keeps the best k and returns their lowest score. A later score that only equals it loses the tie.
 template <class Score>
@@ -23,7 +35,10 @@ DSA_DEVICE float compact(CandidateBuffer<Score>& buffer, const LinearBins& bins,
   const Workspace workspace = buffer.workspace;
   SingleBlock single;
   count_candidates(workspace, buffer, bins);
-  select_winners(workspace, buffer, single, k, find_boundary(workspace, single, buffer.end, k));
+  // It is all inline, because a call from one rare function to another spills registers.
+  const auto candidates = CandidateList<Score>::of(buffer);
+  const Boundary boundary = find_boundary(workspace, single, buffer.end, k);
+  select_winners(candidates, single, k, narrow(candidates, single, k, boundary));
 
   int32_t positions[kPerThread];
   float scores[kPerThread];
@@ -60,67 +75,73 @@ DSA_DEVICE bool is_under_plateau(float threshold, const CandidateBuffer<Score>& 
   return block_any(score == just_above(threshold));
 }
 
-// Takes over from a first attempt that filled the buffer and stopped at `next`, or that reached the
-// end and came up short. Leaves the slice's winners among those in the buffer, and returns how many
-// the buffer holds.
+// Reads on to the end of the slice, from a guess that was crowded, filled the buffer, or reached
+// the end and came up short.
+//
+// The whole group has the same first threshold, which k scores of the row must pass. A later
+// threshold is one block's own, and k scores of its slice must pass it.
 template <class Score>
-DSA_DEVICE_RARE int recover(Slice<Score> slice, int next, Guess guess, int k,
-                            CandidateBuffer<Score> buffer) {
-  buffer.capacity = in_vector_register(buffer.capacity);
+DSA_DEVICE void recover(Stream<Score>& stream, int k) {
+  auto& [row, slice, is_sample_coarse, guess, next, buffer] = stream;
   int attempt = 0, compactions = 0;
+  bool is_first_threshold;
   do {
+    is_first_threshold = guess.is_crowded;
     const bool is_short = next == slice.end;
     // Reading it again would cost no more than the compactions so far and the next one.
     const bool has_read_little =
         compactions >= (next - slice.begin) / kTuning.scores_per_compaction;
-    if (!is_short && has_read_little && compactions == 0 &&
+    if (!is_first_threshold && !is_short && has_read_little && compactions == 0 &&
         is_under_plateau(guess.threshold, buffer)) {
       // No selection is needed: the first k candidates beat every later score on the plateau.
+      note_rare_path(RarePath::kSkipPlateau);
       guess.threshold = just_above(guess.threshold);
       buffer.end = k;
       ++compactions;
       next = buffer.position(k - 1) + 1;
-    } else if (is_short || (attempt == 0 && has_read_little)) {
-      guess =
-          guess_threshold(buffer.workspace, SampledRuns(slice, clock_ticks(), /*is_coarse=*/false),
-                          slice.length(), k);
-      if (++attempt > 1) guess.threshold = no_threshold();
+    } else if (is_first_threshold || is_short || (attempt == 0 && has_read_little)) {
+      const Slice<Score> sampled = is_first_threshold ? row : slice;
+      const SampledRuns sample(sampled, is_first_threshold ? 0 : clock_ticks(),
+                               is_first_threshold && is_sample_coarse);
+      guess = guess_threshold</*kRefines=*/true>(buffer.workspace, sample, sampled.length(), k);
+      attempt += !is_first_threshold;
+      if (attempt > 1) guess.threshold = no_threshold();
+      note_rare_path(attempt == 0   ? RarePath::kRefineThreshold
+                     : attempt == 1 ? RarePath::kSampleAgain
+                                    : RarePath::kDropThreshold);
       next = slice.begin;
       buffer.end = 0;
     } else {
+      note_rare_path(RarePath::kCompact);
       guess.threshold = compact(buffer, guess.bins, k);
       ++compactions;
       if (guess.threshold != guess.threshold) next = slice.end;  // Nothing later can beat k NaNs.
     }
     const Slice<Score> rest{slice.scores, next, slice.end};
     next = filter(rest, Tile(rest), guess.threshold, buffer);
-  } while (next != slice.end || buffer.end < k);
-  return buffer.end;
+  } while (next != slice.end || (buffer.end < k && !is_first_threshold));
 }
 
-// The whole group has the same first threshold, which k scores of the row must pass. A later
-// threshold is one block's own, and k scores of its slice must pass it. The bins stay the first
-// ones, because every block must have the same.
+struct Recovered {
+  int buffer_end;
+  uint32_t phases;  // Of the group.
+};
+
+// Leaves a boundary bin in the workspace, with at least k candidates in the group. If the stream is
+// at its end, the group has just counted fewer.
 template <class Score, BlockGroup Group>
-DSA_DEVICE Winners select_streamed(const Slice<Score>& row, const Slice<Score>& slice, Group& group,
-                                   int k, bool is_sample_coarse, CandidateBuffer<Score>& buffer) {
-  const Workspace workspace = buffer.workspace;
-  const SampledRuns sample(row, 0, is_sample_coarse);
-  const Tile first_tile(slice);
-  warp_sync();  // Without it, the compiler delays the loads until their first use.
-  const Guess guess = guess_threshold(workspace, sample, row.length(), k);
-  const int next = filter(slice, first_tile, guess.threshold, buffer);
-  if (next != slice.end) [[unlikely]]
-    buffer.end = recover(slice, next, guess, k, buffer);
-  count_candidates(workspace, buffer, guess.bins);
-  Boundary boundary = find_boundary(workspace, group, buffer.end, k);
-  if (boundary.bin == kBins) [[unlikely]] {
-    group_range(group, {});  // Keeps the group's two channels alternating.
-    buffer.end = recover(slice, slice.end, guess, k, buffer);
-    count_candidates(workspace, buffer, guess.bins);
-    boundary = find_boundary(workspace, group, buffer.end, k);
+DSA_DEVICE_RARE Recovered recover_and_count(Stream<Score> stream, Group group, int k) {
+  CandidateBuffer<Score>& buffer = stream.buffer;
+  buffer.capacity = in_vector_register(buffer.capacity);
+  const LinearBins shared_bins = stream.guess.bins;  // Every block must count in the same ones.
+  for (bool has_counted = stream.next == stream.slice.end;; has_counted = true) {
+    if (has_counted) group_range(group, {});  // Keeps the group's two channels alternating.
+    recover(stream, k);
+    count_candidates(buffer.workspace, buffer, shared_bins);
+    if (find_boundary(buffer.workspace, group, buffer.end, k).bin < kBins) break;
   }
-  return select_winners(workspace, buffer, group, k, boundary);
+  if constexpr (Group::kCanShare) return {buffer.end, group.phases};
+  return {buffer.end, 0};
 }
 
 }  // namespace dsa::select
