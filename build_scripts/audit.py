@@ -5,6 +5,7 @@ python -m build_scripts.audit WHEEL TARGET...
 
 import argparse
 import re
+import subprocess
 import sys
 import tempfile
 import zipfile
@@ -52,6 +53,9 @@ def kernel_faults(kernel: Kernel, target: Target) -> Iterator[str]:
         yield "is in the namespace of no family"
     elif family.architecture(target.name) != kernel.architecture:
         yield f"is compiled for {kernel.architecture}, which its family is not for"
+    budget = dict(family.code_budgets).get(target.name) if family else None
+    if budget and kernel.inline_code_bytes > budget:
+        yield f"has {kernel.inline_code_bytes} bytes of inline code; its budget is {budget}"
     if kernel.warp_size != target.warp_size:
         yield f"has {kernel.warp_size} lanes, not {target.warp_size}"
     # Scalar registers spill into the lanes of a vector register, so those never reach memory.
@@ -113,12 +117,26 @@ def usage(library: Contents, targets: list[str]) -> Iterator[str]:
             yield f"{target} {family.name}: {len(kernels)} kernels, at most {', '.join(figures)}"
 
 
+def code_sizes(library: Contents, targets: list[str]) -> Iterator[str]:
+    for target in targets:
+        kernels = kernels_for(library, target)
+        names = subprocess.check_output(
+            ["c++filt", "--no-params", *(k.name for k in kernels)], text=True
+        )
+        for name, kernel in sorted(
+            zip(names.splitlines(), kernels, strict=True), key=lambda pair: pair[0]
+        ):
+            name = re.sub(r"(\w+|\(anonymous namespace\))::", "", name)
+            inline, whole = (size / 1024 for size in (kernel.inline_code_bytes, kernel.code_bytes))
+            yield f"{target} {name}: {inline:.1f} KiB of inline code, {whole:.1f} in all"
+
+
 def require_sound(wheel: Path, targets: list[str]) -> None:
     library = read_wheel(wheel)
     if found := list(faults(library, targets)):
         sys.exit("\n  ".join([f"{wheel.name} fails the audit:", *found]))
     verdict = f"{wheel.name} passes the audit. It needs {', '.join(library.needed_libraries)}."
-    print(verdict, *usage(library, targets), sep="\n  ", flush=True)
+    print(verdict, *code_sizes(library, targets), *usage(library, targets), sep="\n  ", flush=True)
 
 
 if __name__ == "__main__":

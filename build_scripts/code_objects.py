@@ -5,6 +5,7 @@ import io
 import re
 import struct
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,9 @@ class Kernel:
     registers: int
     static_shared_bytes: int
     stack_bytes: int
+    code_bytes: int
+    # Up to its first out-of-line function, so what any but a rare input may run.
+    inline_code_bytes: int
     # NVIDIA's code objects record neither. What they spill is part of their stack.
     vector_spills: int | None = None
     scalar_spills: int | None = None
@@ -50,7 +54,11 @@ def bundled_code_objects(bundles: bytes) -> Iterator[tuple[str, bytes]]:
 
 
 def amd_kernels(target: str, code_object: bytes) -> Iterator[Kernel]:
-    notes = ELFFile(io.BytesIO(code_object)).get_section_by_name(".note").iter_notes()
+    elf = ELFFile(io.BytesIO(code_object))
+    sizes = {
+        each.name: each["st_size"] for each in elf.get_section_by_name(".dynsym").iter_symbols()
+    }
+    notes = elf.get_section_by_name(".note").iter_notes()
     [metadata] = (note["n_descdata"] for note in notes if note["n_name"] == "AMDGPU")
     for kernel in msgpack.unpackb(metadata)["amdhsa.kernels"]:
         yield Kernel(
@@ -60,21 +68,42 @@ def amd_kernels(target: str, code_object: bytes) -> Iterator[Kernel]:
             registers=kernel[".vgpr_count"],
             static_shared_bytes=kernel[".group_segment_fixed_size"],
             stack_bytes=kernel[".private_segment_fixed_size"],
+            code_bytes=sizes[kernel[".name"]],
+            inline_code_bytes=sizes[kernel[".name"]],
             vector_spills=kernel[".vgpr_spill_count"],
             scalar_spills=kernel[".sgpr_spill_count"],
             has_unbounded_stack=kernel[".uses_dynamic_stack"],
         )
 
 
+def cubin_code_sizes(cubin: bytes) -> Iterator[tuple[str, tuple[int, int]]]:
+    """A kernel's section holds its own code, and then a symbol `$kernel$name` for each callee."""
+    symbols = list(ELFFile(io.BytesIO(cubin)).get_section_by_name(".symtab").iter_symbols())
+    functions = [each for each in symbols if each["st_info"]["type"] == "STT_FUNC"]
+    for kernel in functions:
+        callees = (
+            each["st_value"] for each in functions if each.name.startswith(f"${kernel.name}$")
+        )
+        yield kernel.name, (kernel["st_size"], min(callees, default=kernel["st_size"]))
+
+
 def nvidia_kernels(library: Path) -> Iterator[Kernel]:
     files = importlib.metadata.files("nvidia-cuda-cuobjdump") or []
     [cuobjdump] = (str(file.locate()) for file in files if file.name == "cuobjdump")
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.check_output([cuobjdump, "--extract-elf", "all", library.resolve()], cwd=folder)
+        sizes = {
+            (cubin.suffixes[-2].replace(".sm_", "sm"), name): code_sizes
+            for cubin in Path(folder).iterdir()
+            for name, code_sizes in cubin_code_sizes(cubin.read_bytes())
+        }
     listing = subprocess.check_output([cuobjdump, "--dump-resource-usage", library], text=True)
     usage = r"Function (\S+):\s+REG:(\d+) STACK:(\d+) SHARED:(\d+)"
     for code_object in listing.split("arch = sm_")[1:]:
         architecture = "sm" + code_object.split()[0]
         for name, registers, stack, shared in re.findall(usage, code_object):
-            yield Kernel(name, architecture, 32, int(registers), int(shared), int(stack))
+            resources = int(registers), int(shared), int(stack)
+            yield Kernel(name, architecture, 32, *resources, *sizes[architecture, name])
 
 
 def read(library: Path) -> Contents:

@@ -55,6 +55,8 @@ class Family:
     # For the device sources, after the flags that CMakeLists.txt gives to all.
     cuda_flags: tuple[str, ...] = ()
     rocm_flags: tuple[str, ...] = ()
+    # For some targets, the most inline machine code that a kernel may have, in bytes.
+    code_budgets: tuple[tuple[str, int], ...] = ()
 
     def __post_init__(self) -> None:
         if unknown := set(map(target_of, self.only_for)) - {target.name for target in TARGETS}:
@@ -82,6 +84,9 @@ FAMILIES = (
         "topk",
         host_sources=("ops/topk.cc", "kernels/topk/cpu/cpu.cc"),
         device_sources=("kernels/topk/topk.cu",),
+        # A server starts each kernel with cold instruction caches. On an H100, code within the
+        # first 64 KiB runs as if it were warm, and code beyond that doubles a short row's time.
+        code_budgets=(("sm90", 64 * KIB),),
     ),
 )
 

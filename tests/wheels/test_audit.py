@@ -83,6 +83,16 @@ def test_a_missing_kernel_or_target_and_a_wrong_width_are_found(target):
     assert f"has code for {target}, which was not asked for" in faults_with(library.kernels, [])
 
 
+def test_a_kernel_that_outgrows_its_code_budget_is_found():
+    library = audit.read_wheel(release_wheel("sm90"))
+    grouped = next(kernel for kernel in library.kernels if "topk_grouped" in kernel.name)
+    assert 2**15 < grouped.inline_code_bytes < grouped.code_bytes
+    assert len(list(audit.code_sizes(library, ["sm90"]))) == len(library.kernels)
+    all_inline = dataclasses.replace(grouped, inline_code_bytes=grouped.code_bytes)
+    [fault] = audit.kernel_faults(all_inline, audit.TARGETS["sm90"])
+    assert "its budget is 65536" in fault
+
+
 def test_scalar_spills_are_printed_and_pass():
     library = audit.read_wheel(release_wheel("gfx950"))
     kernels = [dataclasses.replace(kernel, scalar_spills=45) for kernel in library.kernels]
