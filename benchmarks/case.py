@@ -30,6 +30,10 @@ class Workload(ABC):
     def is_right(self, output: Any, bit_for_bit: bool) -> bool:
         """Whether a call that returned `output` is right."""
 
+    @abstractmethod
+    def producer(self) -> Call:
+        """An ordinary kernel that rewrites the input as it is, as a layer's previous one would."""
+
     def reset(self) -> None:  # noqa: B027
         """Undoes what earlier calls did in place."""
 
@@ -46,6 +50,8 @@ class Case(ABC):
     set: str
     calls: int = 50  # In one graph.
     cold: bool = False
+    # For prefill, where the two methods agree, and for cases that are about the loop's caches.
+    always_loops: bool = False
 
     @property
     @abstractmethod

@@ -9,7 +9,10 @@ from matplotlib.figure import Figure
 from benchmarks.results import PEERS, Run
 from benchmarks.targets import mean_of
 
-PANELS = {"Serving shapes": ["serving"], "Hard distributions and k = 512": ["hard", "k512"]}
+PANELS = {
+    "layer": {"Through a page table": ["paged"], "To positions": ["raw"]},
+    "loop": {"Serving shapes": ["serving"], "Hard distributions and k = 512": ["hard", "k512"]},
+}
 WON, LOST, INK = "#2a6fb0", "#d9772b", "#333333"
 
 
@@ -39,12 +42,19 @@ def _draw_panel(axes: Axes, run: Run, title: str, cases: Sequence[str]) -> None:
     times.spines["right"].set_visible(False)
 
 
+def panels_of(run: Run) -> dict[str, list[str]]:
+    sets = PANELS[run.method]
+    cases = {title: [case for name in sets[title] for case in run.cases(name)] for title in sets}
+    return {title: cases[title] for title in cases if cases[title]}
+
+
 def draw(run: Run, path: Path) -> None:
-    panels = {title: [c for s in sets for c in run.cases(s)] for title, sets in PANELS.items()}
-    panels = {title: cases for title, cases in panels.items() if cases}
+    panels = panels_of(run)
     tallest = max(map(len, panels.values()))
     figure = Figure(figsize=(6 * len(panels), 1.4 + 0.19 * tallest), layout="constrained")
-    figure.suptitle(f"Exact top-k on {run.environment['hardware']}", parse_math=False)
+    figure.suptitle(
+        f"Exact top-k in a {run.method}, on {run.environment['hardware']}", parse_math=False
+    )
     grid = figure.add_gridspec(1, len(panels), wspace=0.06)
     for index, (title, cases) in enumerate(panels.items()):
         _draw_panel(figure.add_subplot(grid[index]), run, title, cases)

@@ -30,6 +30,12 @@ def rising(normal: Tensor) -> Tensor:
     return normal + torch.linspace(0, 200, normal.shape[1], device=normal.device)
 
 
+def forced(normal: Tensor) -> Tensor:
+    """SGLang forces the first and the most recent tokens in with +inf."""
+    normal[:, :16] = normal[:, -1024:] = torch.inf
+    return normal
+
+
 def clump(normal: Tensor) -> Tensor:
     """Every winner of k = 2048 in one run, so in one block's share and barely in a sample."""
     first = normal.shape[1] // 3
@@ -38,12 +44,10 @@ def clump(normal: Tensor) -> Tensor:
 
 
 def near_sample(length: int, device: torch.device, reach: int, salt: int = 0) -> Tensor:
-    """1 within `reach` of each place that the GPU samples (`sample_place`), and 0 elsewhere."""
+    """1 within `reach` of each index that the GPU samples (`sample_index`), and 0 elsewhere."""
     marks = torch.zeros(length, device=device)
-    for count in (
-        512,
-        128,
-    ):  # The strata of a streamed row, and of a coarse sample or a direct slice.
+    # The strata of a streamed row, and of a coarse sample or a direct slice.
+    for count in (512, 128):
         strata = torch.arange(count, device=device)
         jitter = (strata + salt + 1) ** 2 % 2**32 * (0x9E3779B1 - 2**32) % 2**32
         places = (strata * 2**32 + jitter) // count * length >> 32
@@ -87,6 +91,14 @@ HARD: dict[str, Distribution] = {
     "equal": torch.ones_like,
 }
 
+# Rows that servers really send, and that have plateaus. Each is held against normal scores.
+ORDINARY: dict[str, Distribution] = {
+    "masked": lambda normal: normal.masked_fill(torch.rand_like(normal) < 0.9, -torch.inf),
+    "forced": forced,
+    "relu": lambda normal: (normal - 2.3).relu(),
+    "few-values": lambda normal: (normal * 0.5 + 6).bfloat16().float(),
+}
+
 # Inputs aimed at our own kernel. Each gets sweep cases, held against our time on normal scores.
 ADVERSARIAL: dict[str, Distribution] = {
     "clump": clump,
@@ -97,4 +109,9 @@ ADVERSARIAL: dict[str, Distribution] = {
     "denormal": lambda normal: normal * 1e-40,
 }
 
-DISTRIBUTIONS: dict[str, Distribution] = {"normal": lambda normal: normal, **HARD, **ADVERSARIAL}
+DISTRIBUTIONS: dict[str, Distribution] = {
+    "normal": lambda normal: normal,
+    **HARD,
+    **ORDINARY,
+    **ADVERSARIAL,
+}

@@ -8,7 +8,7 @@ from types import ModuleType
 
 import torch
 
-from benchmarks import timing
+from benchmarks import layer, timing
 from benchmarks.case import Case, Refused, Workload
 from benchmarks.results import OURS, Result
 
@@ -56,7 +56,7 @@ def compile_side_by_side(entries: Iterable[Entry], device: str) -> dict[Entry, s
     return {entry: why for entry, error in errors.items() if error and (why := attempt(entry))}
 
 
-def measure(case: Case, name: str, workload: Workload, device: str) -> Result:
+def measure(case: Case, name: str, workload: Workload, device: str, method: str = "loop") -> Result:
     """Raises only when the process can no longer be trusted with the GPU."""
     result = functools.partial(Result, case.set, case.name, name)
     contender = case.contenders[name]
@@ -81,7 +81,10 @@ def measure(case: Case, name: str, workload: Workload, device: str) -> Result:
         if device == "cpu":
             us, host_us = timing.cpu_time(calls), None
         else:
-            us = timing.graph_time(calls, case.calls, case.cold)
+            if method == "loop" or case.always_loops:
+                us = timing.loop_time(calls, case.calls, case.cold)
+            else:
+                us = layer.layer_time(calls[0], workload.producer())
             host_us = timing.host_time(calls[0]) if case.times_host and name != "memory" else None
 
     if right and name in OURS and case.idempotent:

@@ -50,6 +50,9 @@ class CopyWorkload(Workload):
     def regions(self) -> list[tuple[Tensor, Tensor]]:
         return [pair for each in self.destinations for pair in _regions(self.source, each)]
 
+    def producer(self) -> Call:
+        return lambda: [tensor.mul_(1) for tensor in self.source if tensor is not None]
+
     def reset(self) -> None:
         for tensor in self._tensors():
             tensor.fill_(UNTOUCHED)

@@ -41,6 +41,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser.add_argument(
         "--flashinfer", action="store_true", help="add FlashInfer: 20 CPU minutes to compile"
     )
+    parser.add_argument(
+        "--method",
+        choices=["layer", "loop"],
+        help="on a GPU, time each call inside a layer (the default), or many in a row",
+    )
     parser.add_argument("--device", choices=["cuda", "cpu"], help="default: the GPU, if any")
     parser.add_argument(
         "--json",

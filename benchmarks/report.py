@@ -10,6 +10,11 @@ from benchmarks import chart, targets
 from benchmarks.results import CONTENDERS, PEERS, SETS, Result, Run
 
 README, PAGE, CHART = "README.md", "docs/benchmarks.md", "docs/benchmarks.png"
+HEADLINE_SETS = {
+    ("cuda", "layer"): ("paged", "raw", "rotary", "copy"),
+    ("cuda", "loop"): ("serving", "hard"),
+    ("cpu", "loop"): ("serving",),
+}
 
 
 def as_text(text: str) -> str:
@@ -73,8 +78,8 @@ def _machine(run: Run) -> str:
 
 
 def section(run: Run, file_name: str) -> Iterator[str]:
-    yield f"## {_machine(run)}"
-    in_heading = ("device", "hardware", "threads")
+    yield f"## {_machine(run)}, in a {run.method}"
+    in_heading = ("device", "hardware", "threads", "method")
     facts = (f"{key} {value}" for key, value in run.environment.items() if key not in in_heading)
     yield as_text(f"From {file_name}: {', '.join(facts)}.")
     if absent := _columns(result for result in run.results if result.status == "absent"):
@@ -95,8 +100,7 @@ def headline(runs: Sequence[Run]) -> str:
     for run in runs:
         for set_name, title in SETS.items():
             ratios = list(targets.speedups(run, targets.Target(set_name)).values())
-            on_gpu = run.environment["device"] == "cuda"
-            if not ratios or not (on_gpu or set_name == "serving"):
+            if not ratios or set_name not in HEADLINE_SETS[run.environment["device"], run.method]:
                 continue
             compared = (r for r in _measured(run, set_name) if r.status != "padded")
             peers = [name for name in _columns(compared) if name in PEERS]
@@ -104,12 +108,13 @@ def headline(runs: Sequence[Run]) -> str:
                 [
                     f"{title} ({len(ratios)})",
                     _machine(run),
+                    f"In a {run.method}",
                     ", ".join(PEERS[name] for name in peers),
                     f"{targets.mean_of(ratios):.2f}x",
                     f"{min(ratios):.2f}x",
                 ]
             )
-    header = ["Cases", "Hardware", "Against the fastest of", "Mean speedup", "Worst case"]
+    header = ["Cases", "Hardware", "Timed", "Against the fastest of", "Mean speedup", "Worst case"]
     return table(header, rows)
 
 
@@ -130,8 +135,8 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--root", type=Path, default=Path(), help="the repository")
     options = parser.parse_args(arguments)
     runs = [Run.load(path) for path in options.runs]
-    if not runs[0].cases("serving"):
-        parser.error(f"{options.runs[0]} has no serving case to chart")
+    if not chart.panels_of(runs[0]):
+        parser.error(f"{options.runs[0]} has no case to chart")
 
     blocks = (b for r, path in zip(runs, options.runs, strict=True) for b in section(r, path.name))
     pages = {

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Literal
 
 SETS = {
+    "paged": "Top-k: decode through a page table",
+    "raw": "Top-k: decode to positions",
     "serving": "Top-k: serving shapes",
     "hard": "Top-k: hard distributions",
     "k512": "Top-k: k = 512",
     "sweep": "Top-k: between and beyond the serving shapes",
+    "batches": "Top-k: padded, uneven and packed batches",
     "rotary": "Rotary embedding",
     "copy": "Metadata copy",
 }
@@ -21,6 +24,9 @@ PEERS = {
     "flashinfer": "FlashInfer",
     "sgl-kernel": "sglang-kernel",
     "torch": "PyTorch",
+    "vllm": "vLLM (recorded)",
+    "gvr": "GVR (recorded)",
+    "hpc-ops": "HPC-ops (recorded)",
 }
 CONTENDERS = {"memory": "Memory bound", **OURS, **PEERS}
 
@@ -54,6 +60,11 @@ class Result:
 class Run:
     environment: dict[str, str]
     results: list[Result] = field(default_factory=list)
+
+    @property
+    def method(self) -> str:
+        """How a GPU's calls were timed. A run that does not say is older than the layer method."""
+        return self.environment.get("method", "loop")
 
     @classmethod
     def load(cls, path: Path) -> "Run":

@@ -42,6 +42,9 @@ class RotaryWorkload(Workload):
         angles = torch.arange(CONTEXT, device=device)[:, None] * frequencies
         self.cache = torch.cat([angles.cos(), angles.sin()], dim=1)
 
+    def producer(self) -> Call:
+        return lambda: [heads.mul_(1) for heads in self._heads]
+
     def reset(self) -> None:
         for heads, original in zip(self._heads, self._inputs, strict=True):
             heads.copy_(original)

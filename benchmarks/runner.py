@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import environment, metadata_copy, options, rotary, topk
+from benchmarks import environment, metadata_copy, options, recorded_peers, rotary, topk
 from benchmarks.case import Case
 from benchmarks.measure import Entry, compile_side_by_side, measure
 from benchmarks.results import CONTENDERS, Result, Run
@@ -46,6 +46,15 @@ def select_entries(chosen: argparse.Namespace, device: str) -> list[Entry]:
     ]
 
 
+def method_of(chosen: argparse.Namespace, device: str) -> str:
+    if device == "cpu":
+        return "loop"
+    method: str = chosen.method or (
+        Run.load(chosen.baseline).method if chosen.baseline else "layer"
+    )
+    return method
+
+
 def idle_options(
     chosen: argparse.Namespace, entries: Sequence[Entry], device: str
 ) -> Iterator[str]:
@@ -62,6 +71,8 @@ def idle_options(
     for option, name in asked.items():
         if name not in names:
             yield f"{option}: it runs none of the chosen cases on {device}"
+    if chosen.method == "layer" and device == "cpu":
+        yield "--method layer: the CPU is timed in a loop"
     if chosen.compile_only:
         json = chosen.json != options.DEFAULT_JSON
         given = {"--json": json, "--baseline": chosen.baseline, "--note": chosen.note}
@@ -100,7 +111,10 @@ class Progress:
 
 def start(entries: Sequence[Entry], device: str, chosen: argparse.Namespace) -> Run:
     """A peer that did not compile is recorded now, or each of its cases would compile it again."""
-    run = Run(environment.describe(device) | ({"note": chosen.note} if chosen.note else {}))
+    method = {"method": method_of(chosen, device)}
+    run = Run(
+        environment.describe(device) | method | ({"note": chosen.note} if chosen.note else {})
+    )
     print(*(f"{key} {value}" for key, value in run.environment.items()), sep=", ")
     run.save(chosen.json)
     errors = compile_side_by_side(entries, device)
@@ -124,8 +138,10 @@ def run_case(run: Run, case: Case, names: Sequence[str], device: str, path: Path
         run.save(path)
         if device == "cuda":
             faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
-        run.results[-1] = measure(case, name, workload, device)
+        run.results[-1] = measure(case, name, workload, device, run.method)
         faulthandler.cancel_dump_traceback_later()
+    if not run.row(case.name).keys() & set(recorded_peers.NAMES):
+        run.results += recorded_peers.results(case.name, run.environment)
     run.save(path)
 
 
@@ -139,6 +155,10 @@ def main(arguments: Sequence[str]) -> None:
     if not entries:
         known = ", ".join(case.name for case in CASES)
         sys.exit(f"No case and contender on {device} match the filters. The cases are: {known}")
+    if chosen.baseline and (method := Run.load(chosen.baseline).method) != method_of(
+        chosen, device
+    ):
+        sys.exit(f"--baseline was timed by the {method} method. Pass --method {method}")
     for idle in idle_options(chosen, entries, device):
         print(f"No effect from {idle}.", file=sys.stderr)
     if device == "cuda":

@@ -7,7 +7,23 @@ from statistics import geometric_mean
 from benchmarks.results import CONTENDERS, PEERS, Run
 
 ADVERSARIAL_PREFIX = "adversarial"
-ADVERSARIAL_SLOWDOWN = 4.0
+ORDINARY_PREFIX = "ordinary"
+# The most that a case may take, in times that of normal scores in the same shape.
+SLOWDOWNS = {ADVERSARIAL_PREFIX: 8.0, ORDINARY_PREFIX: 2.0}
+# A batch, the neighbour that it is held against, and the most that it may take in times that.
+NEIGHBOURS = [
+    ("8x128K and 248 empty", "8x128K in 1M", 1.5),
+    ("8x1M and 248 empty", "8x1M", 1.5),
+    ("17x1M+239x8K", "17x1M+103x8K", 1.5),
+    ("drafts 20x512K+236x8K", "drafts 4x512K+252x8K", 2.0),
+    ("512x4K in 1M", "512x4K in 4K", 1.5),
+    ("extend packed", "extend apart", 1.5),
+    ("8x32K sorted", "8x32K unsorted", 2.0),
+    ("decode 1x1280K", "decode 1x128K", 10.0),
+    ("decode 64x1280K", "decode 64x128K", 10.0),
+]
+# In a layer, rotary may trail SGLang by the larger of these.
+ROTARY_MARGIN, ROTARY_MARGIN_US = 0.03, 0.3
 
 
 @dataclass(frozen=True)
@@ -19,7 +35,13 @@ class Target:
     of: str = "ours"
 
 
-GPU_TARGETS = [
+LAYER_TARGETS = [
+    Target("paged", mean=1.55, worst=1.0, over=["sglang", "deepselect"]),
+    Target("raw", mean=1.35, worst=0.95, over=["vllm", "gvr", "hpc-ops"]),
+    Target("prefill 4096x128K", worst=0.88, over=["memory"]),
+    Target("copy", mean=2.0, worst=1.0, over=["sglang"]),
+]
+LOOP_TARGETS = [
     Target("serving", mean=1.4, worst=0.9),
     Target("hard", mean=1.4, worst=0.8),
     Target("k512", mean=1.0, worst=0.9),
@@ -87,29 +109,38 @@ def _slowdown(subject: str, ratio: float, limit: float) -> Standing:
     return Standing(subject, f"{ratio:.2f}x", f"at most {limit}x", verdict)
 
 
-def _against_normal_scores(run: Run) -> Iterator[Standing]:
-    for case in run.cases("sweep"):
-        time = run.best(case, ["ours"])
-        normal = run.best(f"decode {case.split()[-1]}", ["ours"])
-        if case.startswith(ADVERSARIAL_PREFIX) and time and normal:
-            yield _slowdown(f"{case}, time over normal scores", time / normal, ADVERSARIAL_SLOWDOWN)
+def _against_our_own_times(run: Run) -> Iterator[Standing]:
+    pairs = [
+        (case, f"decode {case.split()[-1]}", SLOWDOWNS[case.split()[0]])
+        for case in run.cases("sweep")
+        if case.split()[0] in SLOWDOWNS
+    ]
+    for case, neighbour, limit in [*pairs, *NEIGHBOURS]:
+        time, other = (run.best(name, ["ours"]) for name in (case, neighbour))
+        if time and other:
+            yield _slowdown(f"{case}, time over {neighbour}", time / other, limit)
 
 
-def _against_a_tenth_of_the_length(run: Run) -> Iterator[Standing]:
-    for rows in (1, 64):
-        time, tenth = (run.best(f"decode {rows}x{n}", ["ours"]) for n in ("1280K", "128K"))
-        if time and tenth:
-            yield _slowdown(f"decode {rows}x1280K, time over {rows}x128K", time / tenth, 10.0)
+def _rotary_in_a_layer(run: Run) -> Iterator[Standing]:
+    for case in run.cases("rotary"):
+        ours, theirs = (run.best(case, [name]) for name in ("ours", "sglang"))
+        if ours and theirs:
+            margin = max(ROTARY_MARGIN * theirs, ROTARY_MARGIN_US)
+            verdict = "met" if ours - theirs <= margin else "MISSED"
+            subject = f"{case}, time minus SGLang's"
+            yield Standing(subject, f"{ours - theirs:+.2f} us", f"at most {margin:.2f} us", verdict)
 
 
 def standings(run: Run) -> list[Standing]:
     """One for each target that the run measured both sides of."""
-    on_gpu = run.environment["device"] == "cuda"
-    measured = [(t, speedups(run, t)) for t in (GPU_TARGETS if on_gpu else CPU_TARGETS)]
-    found = [_against_rivals(run, target, ratios) for target, ratios in measured if ratios]
-    if on_gpu:
-        found += [*_against_normal_scores(run), *_against_a_tenth_of_the_length(run)]
-    return found
+    if run.environment["device"] != "cuda":
+        targets, others = CPU_TARGETS, []
+    elif run.method == "layer":
+        targets, others = LAYER_TARGETS, [*_rotary_in_a_layer(run)]
+    else:
+        targets, others = LOOP_TARGETS, [*_against_our_own_times(run)]
+    measured = [(target, speedups(run, target)) for target in targets]
+    return [_against_rivals(run, target, ratios) for target, ratios in measured if ratios] + others
 
 
 def summary(run: Run) -> list[str]:

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import Any
 
@@ -20,25 +20,35 @@ CPU_SAMPLE_SECONDS = 0.002
 CPU_CASE_SECONDS = 1.0
 
 
-def graph_time(calls: Sequence[Call], count: int, cold: bool) -> float:
-    """Replays a graph of `count` calls, taken from `calls` in rotation."""
+def capture(calls: Iterable[Call]) -> torch.cuda.CUDAGraph:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        for call in itertools.islice(itertools.cycle(calls), count):
+        for call in calls:
             call()
-    evictor = torch.zeros(EVICTING_BYTES // 4 if cold else 0, device="cuda")
+    return graph
+
+
+def replay_time(graph: torch.cuda.CUDAGraph, before_each: Call = lambda: None) -> float:
     new_event: Any = torch.cuda.Event
     spans = [[new_event(enable_timing=True) for _ in range(2)] for _ in range(REPLAYS)]
     graph.replay()
     for start, end in spans:
-        if cold:
-            evictor.sum()  # Reading leaves no dirty lines for the timed calls to write back.
+        before_each()
         start.record()
         graph.replay()
         end.record()
     torch.cuda.synchronize()
     milliseconds: list[float] = [start.elapsed_time(end) for start, end in spans]
-    return median(milliseconds) * 1000 / count
+    return median(milliseconds) * 1000
+
+
+def loop_time(calls: Sequence[Call], count: int, cold: bool) -> float:
+    """Replays a graph of `count` calls, taken from `calls` in rotation."""
+    graph = capture(itertools.islice(itertools.cycle(calls), count))
+    if not cold:
+        return replay_time(graph) / count
+    # Reading leaves no dirty lines for the timed calls to write back.
+    return replay_time(graph, torch.zeros(EVICTING_BYTES // 4, device="cuda").sum) / count
 
 
 def _seconds(calls: Sequence[Call]) -> float:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from benchmarks.case import Case, short
-from benchmarks.distributions import ADVERSARIAL, DISTRIBUTIONS, HARD
-from benchmarks.targets import ADVERSARIAL_PREFIX
-from benchmarks.topk_contenders import CONTENDERS
+from benchmarks.distributions import ADVERSARIAL, DISTRIBUTIONS, HARD, ORDINARY
+from benchmarks.targets import ADVERSARIAL_PREFIX, ORDINARY_PREFIX
+from benchmarks.topk_contenders import CONTENDERS, RAW_CONTENDERS
 from benchmarks.topk_workload import TopkWorkload
 
 K, M = 2**10, 2**20
@@ -29,10 +29,13 @@ class TopkCase(Case):
     k: int = 2048
     dtype: torch.dtype = torch.float32
     ragged: bool = False
-    unaligned: bool = False
     page_size: int = 1
     calls: int = 50
     cold: bool = False
+    always_loops: bool = False
+    capacity: int = DECODE_CAPACITY  # The least width of the scores.
+    starts: tuple[int, ...] = ()
+    is_sorted: bool = False
 
     @property
     def name(self) -> str:
@@ -43,14 +46,14 @@ class TopkCase(Case):
         return sum(self.lengths)
 
     def smallest(self) -> "TopkCase":
-        return TopkCase("", "", (8 * K,) * 2, k=self.k, dtype=self.dtype, ragged=self.ragged)
+        return type(self)("", "", (8 * K,) * 2, k=self.k, dtype=self.dtype, ragged=self.ragged)
 
     def workload(self, device: str) -> TopkWorkload:
         rows = len(self.lengths)
         row_numbers = torch.arange(rows, dtype=torch.int32, device=device)
-        starts = row_numbers % 3 + 1 if self.unaligned else torch.zeros_like(row_numbers)
+        starts = row_numbers.new_tensor(self.starts or [0] * rows)
         lengths = torch.tensor(self.lengths, dtype=torch.int32, device=device)
-        width = max(int((starts + lengths).max()), 0 if self.ragged else DECODE_CAPACITY)
+        width = max(int((starts + lengths).max()), self.capacity)
         width += -width % WIDTH_MULTIPLE
         scores = DISTRIBUTIONS[self.distribution](torch.randn(rows, width, device=device))
         table = None
@@ -59,8 +62,25 @@ class TopkCase(Case):
             table = torch.randperm(pages, device=device).int() + row_numbers[:, None] * pages
         cold_calls = self.calls if self.cold else 0
         return TopkWorkload(
-            scores.to(self.dtype), self.k, lengths, starts, table, self.page_size, cold_calls
+            scores.to(self.dtype),
+            self.k,
+            lengths,
+            starts,
+            table,
+            self.page_size,
+            cold_calls,
+            self.is_sorted,
         )
+
+
+class RawCase(TopkCase):
+    contenders = RAW_CONTENDERS
+
+
+class BatchCase(TopkCase):
+    """It is held against our own time on a neighbouring batch (targets.NEIGHBOURS)."""
+
+    contenders = {"ours": CONTENDERS["ours"]}  # noqa: RUF012
 
 
 def decode(set_name: str, label: str, rows: int, length: int, **options: Any) -> TopkCase:
@@ -77,8 +97,38 @@ def prefill(set_name: str, label: str, rows: int, length: int, **options: Any) -
     """Causal rows, the last of which has `length` scores."""
     lengths = tuple(range(length - rows + 1, length + 1))
     name, calls = f"{label} {rows}x{short(length)}", 4 if rows >= 1024 else 50
-    return TopkCase(set_name, name, lengths, ragged=True, calls=calls, **options)
+    return TopkCase(
+        set_name, name, lengths, ragged=True, capacity=0, calls=calls, always_loops=True, **options
+    )
 
+
+def unaligned(rows: int, length: int) -> TopkCase:
+    starts = tuple(row % 3 + 1 for row in range(rows))
+    return prefill("sweep", "unaligned", rows, length, starts=starts)
+
+
+_MIXED = tuple(round(2048 * 64 ** (i / 63)) for i in range(64))
+# Each name's lengths and the width of its scores.
+_DECODE_STEPS = {
+    **{
+        f"{rows}x{n}K": ((n * K,) * rows, 128 * K)
+        for rows in (1, 8, 32, 64, 256)
+        for n in (8, 32, 128)
+    },
+    "1x1M": ((M,), M),
+    "1x8K in 1M": ((8 * K,), M),
+    "1x128K in 1M": ((128 * K,), M),
+    "64 mixed": (_MIXED, 128 * K),
+    "255x8K+128K": ((8 * K,) * 255 + (128 * K,), 128 * K),
+}
+_PAGED = [
+    TopkCase("paged", f"paged {name}", lengths, capacity=width)
+    for name, (lengths, width) in _DECODE_STEPS.items()
+]
+_RAW = [
+    RawCase("raw", f"raw {name}", lengths, ragged=True, capacity=width)
+    for name, (lengths, width) in _DECODE_STEPS.items()
+]
 
 _SERVING = [
     *(
@@ -88,7 +138,7 @@ _SERVING = [
     ),
     decode("serving", "decode", 1, M),
     decode("serving", "decode", 16, M),
-    TopkCase("serving", "decode 64 mixed", tuple(round(2048 * 64 ** (i / 63)) for i in range(64))),
+    TopkCase("serving", "decode 64 mixed", _MIXED),
     straggler("serving", 64, 128 * K),
     *(prefill("serving", "prefill", 4096, length * K) for length in (8, 32, 128)),
 ]
@@ -119,12 +169,12 @@ _SWEEP = [
     *(decode("sweep", "decode", rows, 1280 * K) for rows in (1, 64)),
     prefill("sweep", "prefill", 1024, 16 * K),
     prefill("sweep", "prefill", 1024, 64 * K),
-    *(prefill("sweep", "unaligned", rows, 128 * K, unaligned=True) for rows in (8, 256)),
-    prefill("sweep", "unaligned", 4096, 8 * K, unaligned=True),
+    *(unaligned(rows, 128 * K) for rows in (8, 256)),
+    unaligned(4096, 8 * K),
     *(decode("sweep", "page64", rows, 128 * K, page_size=64) for rows in (8, 256)),
     *(decode("sweep", "bfloat16", rows, 128 * K, dtype=torch.bfloat16) for rows in (8, 256)),
     *(
-        decode("sweep", "cold", rows, length * K, cold=True)
+        decode("sweep", "cold", rows, length * K, cold=True, always_loops=True)
         for rows, length in ((8, 128), (64, 32), (64, 128))
     ),
     *(
@@ -132,6 +182,45 @@ _SWEEP = [
         for d in ADVERSARIAL
         for rows, length in _ADVERSARIAL_SHAPES
     ),
+    *(
+        decode("sweep", f"{ORDINARY_PREFIX} {d}", rows, length * K, distribution=d)
+        for d in ORDINARY
+        for rows, length in ((8, 8), (8, 128), (64, 128), (256, 128))
+    ),
 ]
 
-CASES: list[Case] = [*_SERVING, *_HARD, *_K512, *_SWEEP]
+
+def batch(name: str, *groups: tuple[int, int], capacity: int = M, **options: Any) -> TopkCase:
+    """Each group is a number of rows and their length."""
+    lengths = tuple(length for rows, length in groups for _ in range(rows))
+    return BatchCase("batches", name, lengths, capacity=capacity, page_size=64, **options)
+
+
+def extend(name: str, is_packed: bool) -> TopkCase:
+    """128 requests of 4K cached and 16 new tokens."""
+    rows = range(128 * 16)
+    lengths = tuple(4 * K + row % 16 + 1 for row in rows)
+    starts = tuple(row // 16 * (4 * K + 16) * is_packed for row in rows)
+    return BatchCase(
+        "batches", name, lengths, ragged=True, capacity=0, starts=starts, calls=4, always_loops=True
+    )
+
+
+_BATCHES = [
+    batch("8x128K and 248 empty", (8, 128 * K), (248, 0)),
+    batch("8x128K in 1M", (8, 128 * K)),
+    batch("8x1M and 248 empty", (8, M), (248, 0)),
+    batch("8x1M", (8, M)),
+    batch("17x1M+239x8K", (17, M), (239, 8 * K)),
+    batch("17x1M+103x8K", (17, M), (103, 8 * K)),
+    batch("drafts 20x512K+236x8K", (20, 512 * K), (236, 8 * K)),
+    batch("drafts 4x512K+252x8K", (4, 512 * K), (252, 8 * K)),
+    batch("512x4K in 1M", (512, 4 * K)),
+    batch("512x4K in 4K", (512, 4 * K), capacity=4 * K),
+    extend("extend packed", is_packed=True),
+    extend("extend apart", is_packed=False),
+    batch("8x32K sorted", (8, 32 * K), capacity=128 * K, is_sorted=True),
+    batch("8x32K unsorted", (8, 32 * K), capacity=128 * K),
+]
+
+CASES: list[Case] = [*_PAGED, *_RAW, *_SERVING, *_HARD, *_K512, *_SWEEP, *_BATCHES]

@@ -1,5 +1,6 @@
 """How each contender is called on a top-k workload. Only the returned call is timed."""
 
+import functools
 import importlib
 import os
 from typing import Any
@@ -39,6 +40,9 @@ def ours(_: Any, w: TopkWorkload) -> Call:
     if w.table is None:
         op = ops.fast_topk_transform_ragged_fused
         arguments = (w.scores, w.lengths, out, w.starts, w.starts)
+    elif w.is_sorted:
+        op = ops.deepseek_v4_topk_transform_512
+        arguments = (w.scores, w.lengths, w.table, out, w.page_size, None, True)
     elif w.page_size == 1:
         op = ops.fast_topk_transform_fused
         arguments = (w.scores, w.lengths, out, w.table, _one_query_each(w), None)
@@ -46,6 +50,10 @@ def ours(_: Any, w: TopkWorkload) -> Call:
         op = ops.paged_topk
         arguments = (w.scores, w.lengths, w.table, out, w.page_size, None, None, None)
     return _writing(out, lambda: op(*arguments))
+
+
+def our_positions(module: Any, w: TopkWorkload) -> Call:
+    return functools.partial(module.topk, w.scores, w.k, lengths=w.lengths, out=w.new_output())
 
 
 def sglang(v2: Any, w: TopkWorkload) -> Call:
@@ -145,3 +153,5 @@ CONTENDERS = {
     "sgl-kernel": Contender("sgl_kernel", sgl_kernel, needs_gpu=True),
     "torch": Contender("torch", pytorch, padding=pytorch_padding),
 }
+# Their peers' times are in recorded_peers.py.
+RAW_CONTENDERS = {"memory": CONTENDERS["memory"], "ours": Contender("dsa_kernels", our_positions)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from benchmarks.case import Workload
+from benchmarks.case import Call, Workload
 from benchmarks.timing import EVICTING_BYTES
 from dsa_kernels import reference
 
@@ -22,10 +22,14 @@ class TopkWorkload(Workload):
     table: Tensor | None
     page_size: int
     cold_calls: int  # How many successive calls must miss the cache.
+    is_sorted: bool = False
 
     @property
     def live_bytes(self) -> int:
         return int(self.lengths.sum()) * self.scores.element_size()
+
+    def producer(self) -> Call:
+        return functools.partial(self.scores[:, : int((self.starts + self.lengths).max())].mul_, 1)
 
     def new_output(self) -> Tensor:
         """Filled with a value that is never right."""
@@ -45,12 +49,13 @@ class TopkWorkload(Workload):
             return reference.ragged_topk(
                 self.scores, self.k, self.lengths, self.starts, starts=self.starts
             )
-        return reference.paged_topk(self.scores, self.k, self.lengths, self.table, self.page_size)[
-            0
-        ]
+        slots, _ = reference.paged_topk(
+            self.scores, self.k, self.lengths, self.table, self.page_size
+        )
+        return slots.sort().values if self.is_sorted else slots
 
     def is_right(self, output: Tensor, bit_for_bit: bool) -> bool:
-        """A peer may use any order and break ties any way. No case has a row shorter than k."""
+        """A peer may use any order and break ties any way. No peer gets a row shorter than k."""
         if bit_for_bit:
             return torch.equal(output, self.expected)
         columns = self._columns(output).sort(dim=1).values

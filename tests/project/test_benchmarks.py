@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from benchmarks import options, runner, targets, topk
+from benchmarks import options, recorded_peers, runner, targets, topk
 from benchmarks.case import Contender, Refused
 from benchmarks.distributions import HARD
 from benchmarks.measure import compile_side_by_side, measure
@@ -20,7 +20,9 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 BY_NAME = {case.name: case for case in runner.CASES}
 
 PAGED = topk.TopkCase("serving", "paged", (3000, 5000), page_size=64, calls=2)
-RAGGED = topk.TopkCase("sweep", "ragged", (3000, 5000), ragged=True, unaligned=True, calls=2)
+RAGGED = topk.TopkCase(
+    "sweep", "ragged", (3000, 5000), ragged=True, capacity=0, starts=(1, 2), calls=2
+)
 SMALL_CASES = [
     PAGED,
     RAGGED,
@@ -39,8 +41,10 @@ def test_the_sets_are_whole_and_names_are_unique():
     sizes = Counter(case.set for case in runner.CASES)
     assert [sizes[s] for s in ("serving", "hard", "k512", "rotary", "copy")] == [25, 14, 4, 8, 6]
     assert len(BY_NAME) == len(runner.CASES)
-    for target in targets.GPU_TARGETS + targets.CPU_TARGETS:
+    for target in targets.LAYER_TARGETS + targets.LOOP_TARGETS + targets.CPU_TARGETS:
         assert target.cases in BY_NAME or target.cases in sizes
+    assert (sizes["paged"], sizes["raw"]) == (20, 20)
+    assert {name for *pair, _ in targets.NEIGHBOURS for name in pair} <= BY_NAME.keys()
 
 
 def test_decode_hides_its_lengths_in_a_wide_buffer():
@@ -90,7 +94,7 @@ def test_no_speedup_is_taken_over_pytorch_with_more_work(case, status, note):
 def test_recorded_runs_mark_pytorch_on_uneven_rows(file):
     timed = [r for r in Run.load(file).results if r.contender == "torch" and r.us]
     cases = [BY_NAME[r.case] for r in timed if isinstance(BY_NAME[r.case], topk.TopkCase)]
-    uneven = [case.name for case in cases if len(set(case.lengths)) > 1 or case.unaligned]
+    uneven = [case.name for case in cases if len(set(case.lengths)) > 1 or any(case.starts)]
     assert [r.case for r in timed if r.status == "padded"] == uneven
 
 
@@ -168,7 +172,11 @@ def test_filters():
     assert entries("cuda", "--set", "hard", "--case", "8x128k ties", "--contender", "ours") == [
         ("ties 8x128K", "ours")
     ]
-    assert [name for _, name in entries("cpu", "--case", "mixed")] == ["memory", "ours", "torch"]
+    assert [name for _, name in entries("cpu", "--case", "decode mixed")] == [
+        "memory",
+        "ours",
+        "torch",
+    ]
     assert ("decode 1x8K", "flashinfer") not in entries("cuda")
     assert ("decode 1x8K", "flashinfer") in entries("cuda", "--flashinfer")
     assert ("prefill 4096x128K", "ours") not in entries("cpu")
@@ -185,6 +193,7 @@ def test_filters():
         ("--case ties tise", ["--case 'tise'"]),
         ("--set hard rotary --case ties", ["--set rotary"]),
         ("--contender ours sglang --flashinfer", ["--contender sglang", "--flashinfer"]),
+        ("--method layer", ["--method layer"]),
         ("--set rotary --baseline {run}", ["--baseline"]),
         ("--compile-only --json x --baseline {run} --note x", ["--json", "--baseline", "--note"]),
     ],
@@ -204,7 +213,16 @@ def test_a_run_outlives_a_contender_that_kills_the_process(tmp_path):
         "    torch.Tensor.topk = lambda *arguments, **keywords: os._exit(9)\n"
     )
     search_path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
-    arguments = ["--device", "cpu", "--case", "1x8K", "typo", "--json", tmp_path / "run.json"]
+    arguments = [
+        "--device",
+        "cpu",
+        "--case",
+        "decode 1x8K",
+        "copy 1x8K",
+        "typo",
+        "--json",
+        tmp_path / "run.json",
+    ]
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks", *arguments],
         cwd=ROOT,
@@ -279,7 +297,7 @@ def test_the_report_fills_the_marked_places(tmp_path):
     headline = readme.read_text()
     assert headline.startswith("before\n") and headline.endswith("\nafter\n")
     assert "stale" not in headline
-    assert r"| GPU \| \<b\>\$1\</b\> | SGLang, DeepSelect | 2.00x | 0.50x |" in headline
+    assert r"| GPU \| \<b\>\$1\</b\> | In a loop | SGLang, DeepSelect | 2.00x | 0.50x |" in headline
     assert "| won | 1.0 | 8.0 | 0.1 wrong | 0.2 padded | 8.00 |" in page.read_text()
     assert "- won: PyTorch is given 9 scores." in page.read_text()
     assert "| behind | 4.0 | 6.0 | 2.0 | - | 0.50 (lost) |" in page.read_text()
@@ -295,3 +313,37 @@ def test_the_memory_bound_keeps_its_older_name(tmp_path):
     assert options.parse(["--contender", "floor"]).contenders == ["memory"]
     Run({}, [Result("serving", "decode 1x8K", "floor", "ok", 1.5)]).save(tmp_path / "run.json")
     assert Run.load(tmp_path / "run.json").best("decode 1x8K", ["memory"]) == 1.5
+
+
+def test_the_layer_method_is_the_default_unless_a_baseline_has_the_other(tmp_path):
+    Run({}).save(tmp_path / "loop.json")
+    for arguments, device, method in [
+        ([], "cuda", "layer"),
+        ([], "cpu", "loop"),
+        (["--method", "loop"], "cuda", "loop"),
+        (["--baseline", str(tmp_path / "loop.json")], "cuda", "loop"),
+    ]:
+        assert runner.method_of(options.parse(arguments), device) == method
+
+
+def test_recorded_peers_join_only_a_run_that_they_can_be_compared_with():
+    h100 = {"hardware": recorded_peers.HARDWARE, "method": "layer"}
+    for case in runner.CASES:
+        assert len(recorded_peers.results(case.name, h100)) == (3 if case.set == "raw" else 0)
+    assert not recorded_peers.results("raw 1x8K", h100 | {"method": "loop"})
+    assert not recorded_peers.results("raw 1x8K", h100 | {"hardware": "NVIDIA H200"})
+
+
+@pytest.mark.parametrize(("ours", "verdict"), [(2.25, "met"), (2.35, "MISSED")])
+def test_rotary_may_trail_by_a_margin_in_a_layer(ours, verdict):
+    times = {"ours": ours, "sglang": 2.0}
+    results = [Result("rotary", "rotary gqa 1", name, "ok", us) for name, us in times.items()]
+    [standing] = targets.standings(Run({"device": "cuda", "method": "layer"}, results))
+    assert standing.verdict == verdict
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["raw 1x8K", "8x32K sorted", "rotary gqa 64", "copy 1x8K x1"])
+def test_a_case_is_right_and_timed_in_a_layer(name):
+    result = measure(BY_NAME[name], "ours", BY_NAME[name].workload("cuda"), "cuda", "layer")
+    assert result.status == "ok" and result.us is not None
