@@ -84,8 +84,8 @@ FAMILIES = (
         "topk",
         host_sources=("ops/topk.cc", "kernels/topk/cpu/cpu.cc"),
         device_sources=("kernels/topk/topk.cu",),
-        # A server starts each kernel with cold instruction caches. On an H100, code within the
-        # first 64 KiB runs as if it were warm, and code beyond that doubles a short row's time.
+        # A server starts each kernel with cold instruction caches. On an H100, 60 KiB of inline
+        # code is about as fast as 46, and about 100 doubles a short row's time.
         code_budgets=(("sm90", 64 * KIB),),
     ),
 )

@@ -49,7 +49,7 @@ struct Tuning {
 inline constexpr Tuning kNvidiaTuning = {
     .scores_per_batch = 16,
     .buffered_per_batch = 8,
-    .candidates_per_batch = 8,
+    .candidates_per_batch = 16,
     .measured_rounds = 2,
     .dense_winners_per_lane = 5,
     .draws_per_run = 2,
@@ -59,7 +59,8 @@ inline constexpr Tuning kNvidiaTuning = {
     .scores_per_compaction = 32 * 1024,
 };
 
-// Not measured on an AMD GPU. It starts from the H100's values.
+// Not measured on an AMD GPU. It starts from the H100's values, but narrows in smaller batches,
+// because rare code is inline there and shares its registers.
 inline constexpr Tuning kCdnaTuning = {
     .scores_per_batch = 16,
     .buffered_per_batch = 8,
