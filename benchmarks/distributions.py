@@ -43,11 +43,18 @@ def clump(normal: Tensor) -> Tensor:
     return normal
 
 
-def near_sample(length: int, device: torch.device, reach: int, salt: int = 0) -> Tensor:
+# `kRuns` in csrc/select/constants.h.
+NVIDIA_RUNS, CDNA_RUNS = 512, 1024
+RUNS = CDNA_RUNS if torch.version.hip else NVIDIA_RUNS
+
+
+def near_sample(
+    length: int, device: torch.device, reach: int, salt: int = 0, runs: int = RUNS
+) -> Tensor:
     """1 within `reach` of each index that the GPU samples (`sample_index`), and 0 elsewhere."""
     marks = torch.zeros(length, device=device)
-    # The strata of a streamed row, and of a coarse sample or a direct slice.
-    for count in (512, 128):
+    # The strata of a streamed row, of a coarse sample, and of a direct slice.
+    for count in {runs, runs // 4, 128}:
         strata = torch.arange(count, device=device)
         jitter = (strata + salt + 1) ** 2 % 2**32 * (0x9E3779B1 - 2**32) % 2**32
         places = (strata * 2**32 + jitter) // count * length >> 32

@@ -70,7 +70,8 @@ def target_table_lines() -> Iterator[str]:
     for target in manifest.TARGETS:
         budget = f"SGL_TOPK_DYNAMIC_SMEM_BYTES_{target.name.upper()}"
         yield f"#define {budget} {target.topk_shared_bytes}"
-        rows.append(f'{{"{target.name}", {str(target.has_clusters).lower()}, {budget}}}')
+        has_clusters = str(target.has_clusters).lower()
+        rows.append(f'{{"{target.name}", {has_clusters}, {target.block_shared_bytes}, {budget}}}')
     # Device code sees the budget of the target being compiled, and host code the least of all.
     least = min(target.topk_shared_bytes for target in manifest.TARGETS)
     yield "#if 0"

@@ -32,6 +32,7 @@ struct DeviceInfo {
   int index;
   const char* target;  // Its name in the manifest, such as "sm90", or "emulator".
   int multiprocessors;
+  int multiprocessor_shared_bytes;  // What its resident blocks can have between them.
   int topk_shared_bytes;
   int max_cluster_blocks;     // 1 without clusters. The driver may still refuse a size.
   bool has_dependent_launch;  // A kernel may start before the one ahead of it has ended.

@@ -2,16 +2,22 @@
 //
 //   kWarpSize, LaneMask        32 or 64 lanes, and an integer with one bit for each
 //   ballot, shuffle*, warp_*   collectives: every lane of the warp must make the call
-//   add_from_below             also a collective: adds the value of the lane that far down, if any
+//   read_lane                  a shuffle in which every lane names the same one
+//   warp_inclusive_sum<n>      right in the first n lanes, 8 or all
+//   warp_min<n>, warp_max<n>   of values that repeat every n lanes, 8 or all
+//   kReducesInOneStep          whether a reduction is one instruction, or else a scan
+//   in_scalar_register         a collective: the same value, which every lane must hold
 //   DSA_DEVICE_RARE            for a function whose registers should not burden its caller
 //   shared_memory              the block's dynamic shared memory; there is no static kind
 //   load_vector, load_once     a 16-byte global load; the second will not be repeated
-//   load_vector_if             without the condition, no access and an unspecified result
+//   load_vectors_within        vectors from array[first], kStride apart, all in flight at once. One
+//                              outside [begin, end) is not accessed, and is unspecified. Only the
+//                              first may lie before it, and only with kMayStartEarly
 //   computed_once              a global address, computed here rather than again at each use
 //   copy_word_async            4 bytes from global to shared memory, there after
 //                              wait_for_async_copies()
 //   increment                  an atomic on shared memory, which may be skipped if not `needed`
-//   one_unless_at_most         1.0f if `!(value <= bound)`, else 0.0f
+//   bits_unless_at_most<16>    bit i is `!(value_at(i) <= bound)`
 //   min_unless_nan, max_or_nan the lesser and the greater of two floats, with NaN above all others.
 //                              The NaN that max_or_nan gives is always 0x7fffffff
 //   saturate                   clamps to [0, 1], with NaN going to 0
@@ -64,6 +70,14 @@ DSA_DEVICE int in_vector_register(int value) {
   return value;
 }
 
+// Keeps AMD's compiler from sinking earlier loads into the branches that use them, where each would
+// be waited for alone.
+DSA_DEVICE void keep_loads_above() {
+#if defined(DSA_PLATFORM_ROCM)
+  asm volatile("" ::: "memory");
+#endif
+}
+
 DSA_DEVICE int thread_index() {
   // Opaque, so that comparisons with it are redone where they are used. Each one that is kept
   // takes two of those scalar registers, and enough of them spill.
@@ -75,11 +89,19 @@ DSA_DEVICE int thread_index() {
 }
 
 DSA_DEVICE int lane_index() { return threadIdx.x % kWarpSize; }
-DSA_DEVICE int warp_index() { return threadIdx.x / kWarpSize; }
+DSA_DEVICE int warp_index() {
+#if defined(DSA_PLATFORM_ROCM)
+  return in_scalar_register<uint32_t>(threadIdx.x) / kWarpSize;
+#else
+  return threadIdx.x / kWarpSize;
+#endif
+}
 
 DSA_DEVICE int count_ones(uint32_t bits) { return __popc(bits); }
 DSA_DEVICE int count_ones(uint64_t bits) { return __popcll(bits); }
 DSA_DEVICE int bit_width(uint32_t bits) { return 32 - __clz(static_cast<int>(bits)); }
+// The index of a mask's lowest set bit, which it must have.
+DSA_DEVICE int lowest_one(uint64_t bits) { return __ffsll(static_cast<long long>(bits)) - 1; }
 
 // Calls `visit` with the index of each set bit, lowest first.
 template <class Mask, class Visitor>
@@ -92,13 +114,6 @@ DSA_DEVICE void for_each_one(Mask mask, Visitor visit) {
   }
 }
 
-DSA_DEVICE uint32_t warp_inclusive_sum(uint32_t value) {
-#pragma unroll
-  for (int distance = 1; distance < kWarpSize; distance *= 2)
-    value = add_from_below(value, distance);
-  return value;
-}
-
 DSA_DEVICE uint64_t shuffle_xor(uint64_t value, int distance) {
   const uint32_t low = shuffle_xor(static_cast<uint32_t>(value), distance);
   return uint64_t{shuffle_xor(static_cast<uint32_t>(value >> 32), distance)} << 32 | low;
@@ -107,7 +122,8 @@ DSA_DEVICE uint64_t shuffle_xor(uint64_t value, int distance) {
 // Tells the compiler that every lane holds the same value, so that it can use scalar registers.
 DSA_DEVICE int warp_uniform(int value) { return warp_max(value); }
 
-// A barrier that tells whether any thread of the block voted.
+// A barrier that tells whether any thread of the block voted. Use it only where kReducesInOneStep:
+// elsewhere it takes static shared memory, which the launch plan does not count.
 DSA_DEVICE bool block_any(bool vote) { return __syncthreads_or(vote); }
 
 }  // namespace dsa

@@ -48,6 +48,9 @@ KnownDevice describe_device(int index) {
     return {{.index = index,
              .target = target->name,
              .multiprocessors = properties.multiProcessorCount,
+             // An NVIDIA block takes a KiB more than it asks for.
+             .multiprocessor_shared_bytes =
+                 target->block_shared_bytes - (kPlatform == Platform::kCuda ? 1024 : 0),
              .topk_shared_bytes = target->topk_shared_bytes,
              .max_cluster_blocks = target->has_clusters ? kLargestCluster : 1,
              // Both arrived with sm90.

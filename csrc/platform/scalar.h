@@ -39,6 +39,17 @@ decltype(auto) visit_float_type(FloatType type, Visitor&& visit) {
 template <class T, class Value>
 concept Is = std::is_same_v<std::remove_cvref_t<T>, Value>;
 
+// Reads a value that nothing writes while the kernel runs. On AMD GPUs that allows a scalar load,
+// which a whole wave shares.
+template <class T>
+DSA_HOST_DEVICE T load_constant(const T* address) {
+#if defined(__HIP_DEVICE_COMPILE__)
+  return *(const T __attribute__((address_space(4)))*)address;
+#else
+  return *address;
+#endif
+}
+
 template <class To, class From>
 DSA_HOST_DEVICE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));

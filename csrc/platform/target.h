@@ -11,6 +11,7 @@ namespace dsa {
 struct Target {
   const char* name;
   bool has_clusters;
+  int block_shared_bytes;
   int topk_shared_bytes;
 };
 

@@ -32,21 +32,30 @@ DSA_DEVICE Prefix block_prefix(Workspace workspace, uint32_t value, int turn) {
   const uint32_t through_thread = warp_inclusive_sum(value);
   if (lane_index() == kWarpSize - 1) totals[warp_index()] = through_thread;
   __syncthreads();
-  const uint32_t of_warp = lane_index() < kWarps ? totals[lane_index()] : 0;
-  const uint32_t before_warp = warp_sum(lane_index() < warp_index() ? of_warp : 0);
-  return {before_warp + through_thread - value, before_warp, before_warp + totals[warp_index()],
-          warp_sum(of_warp)};
+  if constexpr (kReducesInOneStep) {
+    const uint32_t of_warp = lane_index() < kWarps ? totals[lane_index()] : 0;
+    const uint32_t before_warp = warp_sum(lane_index() < warp_index() ? of_warp : 0);
+    return {before_warp + through_thread - value, before_warp, before_warp + totals[warp_index()],
+            warp_sum(of_warp)};
+  } else {
+    const uint32_t through = warp_inclusive_sum<kWarps>(totals[lane_index() % kWarps]);
+    const uint32_t through_warp = read_lane(through, warp_index());
+    const uint32_t before_warp = through_warp - read_lane(through_thread, kWarpSize - 1);
+    return {before_warp + through_thread - value, before_warp, through_warp,
+            read_lane(through, kWarps - 1)};
+  }
 }
 
+template <int kPeriod = kWarpSize>
 DSA_DEVICE KeyRange warp_range(KeyRange range) {
-  return {warp_min(range.lowest), warp_max(range.highest)};
+  return {warp_min<kPeriod>(range.lowest), warp_max<kPeriod>(range.highest)};
 }
 
 // Joins one range from each warp. It has one barrier, and two calls need another between them.
 DSA_DEVICE KeyRange block_range(Workspace workspace, KeyRange of_warp) {
   if (lane_index() == 0) workspace->warp_ranges[warp_index()] = of_warp;
   __syncthreads();
-  return warp_range(workspace->warp_ranges[lane_index() % kWarps]);
+  return warp_range<kWarps>(workspace->warp_ranges[lane_index() % kWarps]);
 }
 
 }  // namespace dsa::select

@@ -1,10 +1,32 @@
-// The candidates of a streamed slice, with their positions, in shared memory.
+// The candidates of a streamed slice, in shared memory: their positions, and perhaps their scores.
 #pragma once
 
 #include "select/slice.cuh"
 #include "select/workspace.cuh"
 
 namespace dsa::select {
+
+// Where a buffer that holds no scores reads them. For any other it is empty, and takes no
+// registers.
+template <class Score, bool kIsRead = true>
+struct GlobalScores {
+  const Score* scores;  // The row's position 0.
+
+  // A 32-bit offset saves each lane a 64-bit addition.
+  DSA_DEVICE float operator[](uint32_t position) const {
+    const uint32_t offset = position * sizeof(Score);
+    return to_float(
+        *reinterpret_cast<const Score*>(reinterpret_cast<const char*>(scores) + offset));
+  }
+};
+
+template <class Score>
+struct GlobalScores<Score, false> {
+  static constexpr const Score* scores = nullptr;
+
+  GlobalScores() = default;
+  DSA_DEVICE GlobalScores(const Score*) {}
+};
 
 template <class Score>
 struct CandidateBuffer {
@@ -14,6 +36,7 @@ struct CandidateBuffer {
   int end;
   int capacity;
   Workspace workspace;
+  GlobalScores<Score, !kTuning.buffers_scores> row;
 
   DSA_DEVICE int32_t* positions() const {
     return reinterpret_cast<int32_t*>(workspace.bins() + capacity);
@@ -21,10 +44,25 @@ struct CandidateBuffer {
   DSA_DEVICE float* scores() const { return reinterpret_cast<float*>(positions() + capacity); }
 
   DSA_DEVICE int position(int index) const { return positions()[index]; }
-  DSA_DEVICE float operator[](int index) const { return scores()[index]; }
-  DSA_DEVICE CandidateBuffer vectors() const { return {end & -kPerVector, capacity, workspace}; }
+  DSA_DEVICE float operator[](int index) const {
+    if constexpr (kTuning.buffers_scores) {
+      return scores()[index];
+    } else {
+      return row[position(index)];
+    }
+  }
+  DSA_DEVICE CandidateBuffer vectors() const {
+    return {end & -kPerVector, capacity, workspace, row};
+  }
   DSA_DEVICE Bytes16 vector_at(int index) const {
-    return *reinterpret_cast<Bytes16*>(scores() + index);
+    if constexpr (kTuning.buffers_scores) {
+      return *reinterpret_cast<Bytes16*>(scores() + index);
+    } else {
+      Bytes16 vector = *reinterpret_cast<Bytes16*>(positions() + index);
+#pragma unroll
+      for (uint32_t& word : vector.words) word = bit_cast<uint32_t>(row[word]);
+      return vector;
+    }
   }
   static DSA_DEVICE float element(const Bytes16& vector, int index) {
     return bit_cast<float>(vector.words[index]);
@@ -45,7 +83,7 @@ struct CandidateBuffer {
   DSA_DEVICE void finish_fetching(int first_index, const Slice<Score>& slice) const {
     wait_for_async_copies();
     __syncthreads();
-    if constexpr (sizeof(Score) == 2) {
+    if constexpr (kTuning.buffers_scores && sizeof(Score) == 2) {
       for (int index = first_index + thread_index(); index < end; index += kThreads) {
         const int half = position(index) - slice.align_down(position(index), 4);
         scores()[index] = to_float(

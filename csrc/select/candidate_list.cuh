@@ -14,7 +14,7 @@ struct CandidateList {
   Workspace workspace;
   int capacity;  // Of the candidate buffer that holds them, or 0 if they are a direct slice.
   // In a direct slice, candidate 0 is at an aligned address, which may lie a few scores before the
-  // slice. These are its address and its position.
+  // slice. These are its address and its position. A buffer without scores gives its row's.
   const Score* scores;
   int origin;
   int begin;
@@ -27,17 +27,20 @@ struct CandidateList {
   }
 
   static DSA_DEVICE CandidateList of(const CandidateBuffer<Score>& buffer) {
-    return {buffer.workspace, buffer.capacity, nullptr, 0, 0, buffer.end};
+    return {buffer.workspace, buffer.capacity, buffer.row.scores, 0, 0, buffer.end};
   }
 
   DSA_DEVICE bool is_buffered() const { return capacity > 0; }
-  DSA_DEVICE CandidateBuffer<Score> buffer() const { return {end, capacity, workspace}; }
+  DSA_DEVICE CandidateBuffer<Score> buffer() const { return {end, capacity, workspace, {scores}}; }
 
   DSA_DEVICE int position(int index) const {
     return is_buffered() ? buffer().position(index) : origin + index;
   }
 
   DSA_DEVICE float operator[](int index) const {
+    // Where the buffer has no scores, the load stays outside the branch, so that several overlap.
+    if (!kTuning.buffers_scores)
+      return GlobalScores<Score>{scores}[is_buffered() ? position(index) : index];
     return is_buffered() ? buffer()[index] : to_float(computed_once(scores)[index]);
   }
 

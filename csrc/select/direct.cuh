@@ -34,11 +34,9 @@ DSA_DEVICE void count_direct(const Slice<Score>& row, const CandidateList<Score>
   const Slice<Score> whole = candidates.vectors();
   const int first = whole.begin + thread_index() * kPerVector;
   const int left = whole.end - first;
-  const Score* own = computed_once(candidates.scores + first);
   Bytes16 vectors[kLoads];
-#pragma unroll
-  for (int i = 0; i < kLoads; ++i)
-    vectors[i] = load_vector_if(i * kStride < left, own + i * kStride);
+  load_vectors_within<kStride, /*kMayStartEarly=*/false>(vectors, whole.scores, whole.begin,
+                                                         whole.end, first);
   warp_sync();  // Without it, the compiler delays the loads until their first use.
 
   const float kth_fraction = k * rough_reciprocal(row.length());

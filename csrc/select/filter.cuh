@@ -29,25 +29,19 @@ struct Tile {
   DSA_DEVICE void load(const Slice<Score>& whole_vectors) {
     const int lane = thread_index() % kLoadsInFlight;
     const int first = begin + (thread_index() - lane) * kPerLine + lane * kPerVector;
-    const Score* own = computed_once(whole_vectors.scores + first);
-#pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      vectors[i] = load_vector_if(whole_vectors.holds(first + i * kPerLine), own + i * kPerLine);
-    }
+    load_vectors_within<kPerLine, /*kMayStartEarly=*/true>(
+        vectors, whole_vectors.scores, whole_vectors.begin, whole_vectors.end, first);
   }
 
-  // One bit for each score that passes. Floats add them up, 16 at a time, in a mantissa's low bits.
+  // One bit for each score that passes.
   DSA_DEVICE Mask above(float threshold) const {
     Mask mask = 0;
 #pragma unroll
     for (int first = 0; first < kPerLine; first += 16) {
-      float bits = 0x1p23f;
-#pragma unroll
-      for (int i = first; i < first + 16; ++i) {
-        const float score = Slice<Score>::element(vectors[i / kPerVector], i % kPerVector);
-        bits = fused_multiply_add(one_unless_at_most(score, threshold), 1 << i % 16, bits);
-      }
-      mask |= static_cast<Mask>(bit_cast<uint32_t>(bits) & UINT16_MAX) << first;
+      const auto score_at = [&](int i) {
+        return Slice<Score>::element(vectors[(first + i) / kPerVector], i % kPerVector);
+      };
+      mask |= static_cast<Mask>(bits_unless_at_most<16>(score_at, threshold)) << first;
     }
     return mask;
   }
@@ -106,12 +100,14 @@ DSA_DEVICE int filter(const Slice<Score>& slice, Tile<Score> tile, float thresho
     }
     int32_t* place = buffer.positions() + index;
     for_each_one(mask, [&](int bit) { *place++ = line + bit; });
-    warp_sync();
-    const int warp_end = min<int>(buffer.end + prefix.through_warp, buffer.capacity);
+    if constexpr (kTuning.buffers_scores) {
+      warp_sync();
+      const int warp_end = min<int>(buffer.end + prefix.through_warp, buffer.capacity);
 #pragma unroll 1
-    for (index = buffer.end + prefix.before_warp + lane_index(); index < warp_end;
-         index += kWarpSize) {
-      buffer.start_fetching(index, buffer.position(index), whole);
+      for (index = buffer.end + prefix.before_warp + lane_index(); index < warp_end;
+           index += kWarpSize) {
+        buffer.start_fetching(index, buffer.position(index), whole);
+      }
     }
     buffer.end += prefix.total;
   }

@@ -4,13 +4,21 @@
 
 #include "select/bins.cuh"
 #include "select/block_group.cuh"
+#include "select/candidate_buffer.cuh"
 #include "select/candidates.cuh"
 
 namespace dsa::select {
 
 // Most candidates fall in the last bin, so its count is inferred from the total.
 DSA_DEVICE void count_in(Workspace workspace, uint32_t bin) {
-  increment(&workspace->histogram[bin], bin != kLastBin);
+  uint32_t* counter = workspace->histogram + bin;
+  if constexpr (kTuning.spreads_best_bin) {
+    // Bin 0 wraps round, to the highest offset of all.
+    const uint32_t offset = min<uint32_t>(4 * bin - 4, 4 * (kLastBin + lane_index()));
+    counter =
+        reinterpret_cast<uint32_t*>(reinterpret_cast<char*>(workspace->histogram + 1) + offset);
+  }
+  increment(counter, bin != kLastBin);
 }
 
 // The stored bins of one vector of candidates.
@@ -59,6 +67,29 @@ DSA_DEVICE void count_candidates(Workspace workspace, const List& candidates, co
   count_unaligned(workspace, candidates, bins);
 }
 
+// The same for a buffer. If its scores are in global memory, a whole batch is read without a
+// branch, so that a thread waits for memory once.
+template <class Score, class Bins>
+DSA_DEVICE void count_buffered(const CandidateBuffer<Score>& buffer, const Bins& bins) {
+  const Workspace workspace = buffer.workspace;
+  if constexpr (kTuning.buffers_scores) return count_candidates(workspace, buffer, bins);
+  constexpr int kBatch = kTuning.buffered_per_batch;
+#pragma unroll 1
+  for (int first = thread_index(); first < buffer.end; first += kBatch * kThreads) {
+    float scores[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) scores[i] = buffer[min(first + i * kThreads, buffer.end - 1)];
+    keep_loads_above();
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int index = first + i * kThreads;
+      const uint32_t bin = index < buffer.end ? bins(scores[i]) : kLastBin;
+      count_in(workspace, bin);
+      if (index < buffer.end) workspace.bins()[index] = static_cast<uint8_t>(bin);
+    }
+  }
+}
+
 // A warp holds the running totals of the histogram, this many bins in each lane.
 inline constexpr int kBinsPerLane = kBins / kWarpSize;
 using LaneCounts = uint32_t[kBinsPerLane];
@@ -72,7 +103,8 @@ DSA_DEVICE void read_histogram(Workspace workspace, int total, LaneCounts& throu
 #pragma unroll
     for (int i = 0; i < 4; ++i) through[4 * v + i] = sum += counts.words[i];
   }
-  const uint32_t before_lane = warp_inclusive_sum(sum) - sum;
+  uint32_t before_lane = warp_inclusive_sum(sum) - sum;
+  if (kTuning.spreads_best_bin) before_lane += warp_sum(workspace->histogram[kBins + lane_index()]);
 #pragma unroll
   for (uint32_t& count : through) count += before_lane;
   if (lane_index() == kWarpSize - 1) through[kBinsPerLane - 1] = total;

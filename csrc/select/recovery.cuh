@@ -34,7 +34,7 @@ DSA_DEVICE float compact(CandidateBuffer<Score>& buffer, const LinearBins& bins,
   constexpr int kPerThread = kMaxK / kThreads;
   const Workspace workspace = buffer.workspace;
   SingleBlock single;
-  count_candidates(workspace, buffer, bins);
+  count_buffered(buffer, bins);
   // It is all inline, because a call from one rare function to another spills registers.
   const auto candidates = CandidateList<Score>::of(buffer);
   const Boundary boundary = find_boundary(workspace, single, buffer.end, k);
@@ -47,7 +47,7 @@ DSA_DEVICE float compact(CandidateBuffer<Score>& buffer, const LinearBins& bins,
   for (int i = 0; i < kPerThread; ++i) {
     const int index = workspace.winners()[min(thread_index() + i * kThreads, k - 1)];
     positions[i] = buffer.positions()[index];
-    scores[i] = buffer.scores()[index];
+    scores[i] = buffer[index];
     kept.include(order_key(scores[i]));
   }
   kept =
@@ -56,7 +56,7 @@ DSA_DEVICE float compact(CandidateBuffer<Score>& buffer, const LinearBins& bins,
   for (int i = 0; i < kPerThread; ++i) {
     if (thread_index() + i * kThreads >= k) break;
     buffer.positions()[thread_index() + i * kThreads] = positions[i];
-    buffer.scores()[thread_index() + i * kThreads] = scores[i];
+    if (kTuning.buffers_scores) buffer.scores()[thread_index() + i * kThreads] = scores[i];
   }
   buffer.end = k;
   return score_of(kept.lowest);
@@ -72,7 +72,9 @@ DSA_DEVICE float just_above(float threshold) {
 template <class Score>
 DSA_DEVICE bool is_under_plateau(float threshold, const CandidateBuffer<Score>& buffer) {
   const float score = buffer[thread_index() * (buffer.capacity / kThreads)];
-  return block_any(score == just_above(threshold));
+  const bool is_hit = score == just_above(threshold);
+  return kReducesInOneStep ? block_any(is_hit)
+                           : block_prefix(buffer.workspace, is_hit, 1).total > 0;
 }
 
 // Reads on to the end of the slice, from a guess that was crowded, filled the buffer, or reached
@@ -137,7 +139,7 @@ DSA_DEVICE_RARE Recovered recover_and_count(Stream<Score> stream, Group group, i
   for (bool has_counted = stream.next == stream.slice.end;; has_counted = true) {
     if (has_counted) group_range(group, {});  // Keeps the group's two channels alternating.
     recover(stream, k);
-    count_candidates(buffer.workspace, buffer, shared_bins);
+    count_buffered(buffer, shared_bins);
     if (find_boundary(buffer.workspace, group, buffer.end, k).bin < kBins) break;
   }
   if constexpr (Group::kCanShare) return {buffer.end, group.phases};

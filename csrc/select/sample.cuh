@@ -17,15 +17,30 @@ DSA_DEVICE uint32_t sample_index(uint32_t stratum, uint32_t strata, uint32_t cou
   return static_cast<uint32_t>(uint64_t{fraction} * count >> 32);
 }
 
-inline constexpr int kSamples = kThreads * kSamplesPerThread;
+inline constexpr int kSamplesPerThread = kSamples / kThreads;
 
 // A subsample is one sample from each lane of a warp. Strata are numbered so that its runs, of
 // `lanes_per_run` lanes each, span the whole row.
-DSA_DEVICE int own_stratum(int sample, int lanes_per_run) {
-  return (lane_index() / lanes_per_run * kWarps + warp_index()) * kSamplesPerThread + sample;
+DSA_DEVICE int own_stratum(int sample, int per_thread, int lanes_per_run) {
+  return (lane_index() / lanes_per_run * kWarps + warp_index()) * per_thread + sample;
 }
 
-// Finds quantiles of each of a warp's subsamples, by stepping down through its keys.
+// The warp's `rank`-th highest key, from 1, by quickselect. No two lanes have the same key.
+DSA_DEVICE uint32_t key_of_rank(uint32_t key, int rank) {
+  LaneMask open = ~LaneMask{0};
+  uint32_t pivot;
+  int pivot_rank;
+  do {
+    pivot = read_lane(key, lowest_one(open));
+    const LaneMask higher = ballot(key > pivot), lower = ballot(key < pivot);
+    pivot_rank = count_ones(higher) + 1;
+    open &= pivot_rank > rank ? higher : lower;
+  } while (pivot_rank != rank);
+  return pivot;
+}
+
+// Finds quantiles of each of a warp's subsamples. Where a warp's maximum is one instruction, it
+// steps down through their keys.
 struct WarpQuantiles {
   static constexpr uint32_t kLaneBits = kWarpSize - 1;  // They make a plateau's keys distinct.
 
@@ -48,13 +63,15 @@ struct WarpQuantiles {
   DSA_DEVICE void estimate(float fraction) {
     const int goal = min(max(static_cast<int>(fraction * kWarpSize + 0.83f), 1), kWarpSize);
 #pragma unroll 1
-    for (; rank < goal; ++rank) {
+    for (; kReducesInOneStep && rank < goal; ++rank) {
 #pragma unroll
       for (uint32_t& gap : gaps) gap -= warp_max(gap);
     }
 #pragma unroll
     for (int i = 0; i < kSamplesPerThread; ++i) {
-      const uint32_t key = (keys[i] - gaps[i]) ^ flip;
+      const uint32_t key =
+          (kReducesInOneStep ? keys[i] - gaps[i] : key_of_rank(keys[i], in_scalar_register(goal))) ^
+          flip;
       if (is_moderate(key)) estimates.include(key);
     }
   }
@@ -76,7 +93,8 @@ DSA_DEVICE LinearBins bins_around(Workspace workspace, KeyRange estimates, float
 template <class Score>
 DSA_DEVICE float sample_score(const Slice<Score>& row, int sample) {
   constexpr int kRun = 4;
-  const uint32_t index = sample_index(own_stratum(sample, kRun), kSamples / kRun, row.length(), 0);
+  const uint32_t index =
+      sample_index(own_stratum(sample, kSamplesPerThread, kRun), kSamples / kRun, row.length(), 0);
   return row[min<int>(row.begin + index / kRun * kRun + lane_index() % kRun, row.end - 1)];
 }
 

@@ -82,9 +82,9 @@ DSA_DEVICE Selection<Score> select_row(Workspace workspace, const Slice<Score>& 
     count_direct<kMaxCandidates>(row, candidates, k);
   } else {
     stream = {row, slice,       options.is_sample_coarse,
-              {},  slice.begin, {0, options.buffer_capacity, workspace}};
+              {},  slice.begin, {0, options.buffer_capacity, workspace, {row.scores}}};
     is_counted = filter_by_guess(stream, k);
-    if (is_counted) count_candidates(workspace, stream.buffer, stream.guess.bins);
+    if (is_counted) count_buffered(stream.buffer, stream.guess.bins);
     candidates = CandidateList<Score>::of(stream.buffer);
   }
   Boundary boundary{kBins, 0, 0, 0, 0};

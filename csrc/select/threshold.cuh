@@ -1,6 +1,8 @@
 // Guesses the threshold of a streamed row: the sampled score a safe distance below the k-th.
 #pragma once
 
+#include <cmath>
+
 #include "select/histogram.cuh"
 #include "select/sample.cuh"
 
@@ -20,24 +22,25 @@ template <class Score>
 struct SampledRuns {
   static constexpr int kRun = Slice<Score>::kPerVector;
 
-  Bytes16 runs[kSamplesPerThread];
+  Bytes16 runs[kRunsPerThread];
 
   // In a coarse sample, two lanes take all their runs from the same 64 bytes.
   DSA_DEVICE SampledRuns(const Slice<Score>& slice, uint32_t salt, bool is_coarse) {
     const Slice<Score> whole = slice.vectors();
     const uint32_t count = whole.length() / kRun;
-    uint32_t indices[kSamplesPerThread];
+    uint32_t indices[kRunsPerThread];
     if (is_coarse) {
-      const uint32_t index = sample_index(own_stratum(0, 2) / 2, kSamples / 4, count, salt);
+      const uint32_t index =
+          sample_index(own_stratum(0, kRunsPerThread, 2) / 2, kRuns / 4, count, salt);
       indices[0] = min(index ^ lane_index() % 2, count - 1);
       indices[1] = min(indices[0] ^ 2, count - 1);
     } else {
 #pragma unroll
-      for (int i = 0; i < kSamplesPerThread; ++i)
-        indices[i] = sample_index(own_stratum(i, 1), kSamples, count, salt);
+      for (int i = 0; i < kRunsPerThread; ++i)
+        indices[i] = sample_index(own_stratum(i, kRunsPerThread, 1), kRuns, count, salt);
     }
 #pragma unroll
-    for (int i = 0; i < kSamplesPerThread; ++i)
+    for (int i = 0; i < kRunsPerThread; ++i)
       runs[i] = whole.vector_at(whole.begin + indices[i] * kRun);
   }
 
@@ -48,7 +51,7 @@ struct SampledRuns {
     // Read inside the loop, it would make AMD's compiler keep this object on the stack.
     const Bytes16 next = runs[1];
 #pragma unroll kRunsAtOnce
-    for (int done = 0; done < kSamplesPerThread; ++done, run = next) {
+    for (int done = 0; done < kRunsPerThread; ++done, run = next) {
 #pragma unroll
       for (int i = 0; i < kRun; ++i) visit(Slice<Score>::element(run, i));
     }
@@ -58,7 +61,7 @@ struct SampledRuns {
   DSA_DEVICE Boundary bin_of_rank(Workspace workspace, const Bins& bins, int rank) const {
     for_each_score<kRunsAtOnce>([&](float score) { count_in(workspace, bins(score)); });
     SingleBlock single;
-    return find_boundary(workspace, single, kSamples * kRun, rank);
+    return find_boundary(workspace, single, kRuns * kRun, rank);
   }
 
   template <class Bins>
@@ -95,7 +98,7 @@ template <bool kRefines, class Score>
 DSA_DEVICE Guess guess_threshold(Workspace workspace, const SampledRuns<Score>& sample, int length,
                                  int k) {
   constexpr int kRun = Slice<Score>::kPerVector;
-  constexpr int kDraws = kSamples * kTuning.draws_per_run;
+  constexpr int kDraws = kRuns * kTuning.draws_per_run;
   const auto& runs = sample.runs;
   const float kth_fraction = k * rough_reciprocal(length);
   const float draws_above = kth_fraction * kDraws;
@@ -120,8 +123,8 @@ DSA_DEVICE Guess guess_threshold(Workspace workspace, const SampledRuns<Score>& 
   ranks.estimate(kth_fraction);
   ranks.estimate(threshold_fraction + 0.5f / kWarpSize);
   const LinearBins bins = bins_around(workspace, ranks.estimates, kth_fraction);
-  const int rank = static_cast<int>(threshold_fraction * (kSamples * kRun));
-  const Boundary boundary = sample.template bin_of_rank<kSamplesPerThread>(workspace, bins, rank);
+  const int rank = static_cast<int>(threshold_fraction * (kRuns * kRun));
+  const Boundary boundary = sample.template bin_of_rank<kRunsPerThread>(workspace, bins, rank);
   Guess guess{bins.below(boundary.bin), bins.stretched_to(boundary.bin),
               is_crowded(boundary, rank)};
   if (kRefines && guess.is_crowded) {
@@ -129,6 +132,16 @@ DSA_DEVICE Guess guess_threshold(Workspace workspace, const SampledRuns<Score>& 
     guess.is_crowded = false;
   }
   return guess;
+}
+
+// For the host, which sizes the buffer: the candidates that guess_threshold() aims at in a row of
+// this length, and three deviations more.
+inline int ordinary_candidates(int length, int k) {
+  const float scores_per_draw = static_cast<float>(length) / (kRuns * kTuning.draws_per_run);
+  const float above_kth = k / scores_per_draw;
+  const float above_threshold = above_kth + kTuning.threshold_deviations * std::sqrt(above_kth) +
+                                kTuning.threshold_extra_draws;
+  return static_cast<int>((above_threshold + 3 * std::sqrt(above_threshold)) * scores_per_draw);
 }
 
 }  // namespace dsa::select

@@ -21,6 +21,13 @@ struct Tuning {
   // From this many winners a lane, testing every bit is faster than searching for the set ones.
   int dense_winners_per_lane;
 
+  // Whether the candidate buffer holds scores beside their positions. Without them it has room for
+  // nearly twice as many, and each pass over it reads them from global memory, all at once.
+  bool buffers_scores;
+  // Whether each lane counts the best bin, which is often the fullest, in a word of its own. That
+  // pays where atomics on one word take turns.
+  bool spreads_best_bin;
+
   // A streamed row is sampled in 16-byte runs. Neighbouring scores of real rows are correlated, so
   // a run counts as this many independent draws, not as its 4 or 8 scores.
   int draws_per_run;
@@ -52,6 +59,8 @@ inline constexpr Tuning kNvidiaTuning = {
     .candidates_per_batch = 16,
     .measured_rounds = 2,
     .dense_winners_per_lane = 5,
+    .buffers_scores = true,
+    .spreads_best_bin = false,
     .draws_per_run = 2,
     .threshold_deviations = 4.0f,
     .threshold_extra_draws = 3.0f,
@@ -67,6 +76,8 @@ inline constexpr Tuning kCdnaTuning = {
     .candidates_per_batch = 8,
     .measured_rounds = 2,
     .dense_winners_per_lane = 5,
+    .buffers_scores = false,
+    .spreads_best_bin = true,
     .draws_per_run = 2,
     .threshold_deviations = 4.0f,
     .threshold_extra_draws = 3.0f,

@@ -5,6 +5,9 @@
 //   3. List the winners in position order, by a prefix sum.
 #pragma once
 
+#include <bit>
+#include <type_traits>
+
 #include "select/candidate_list.cuh"
 #include "select/histogram.cuh"
 
@@ -12,9 +15,11 @@ namespace dsa::select {
 
 // Bit i stands for candidate `first + i`.
 struct Marks {
+  using Mask = std::conditional_t<kMaxCandidates == 32 * kThreads, uint32_t, uint64_t>;
+
   int first;
-  uint64_t winners;
-  uint64_t undecided;
+  Mask winners;
+  Mask undecided;
 };
 
 // Bit i tells whether the i-th of 16 one-byte bins is worse than `bin`. That is when adding
@@ -41,15 +46,16 @@ DSA_DEVICE Marks mark_candidates(Workspace workspace, const List& candidates, in
   const int chunks = ceil_div<uint32_t>(candidates.end, 16 * kThreads);
   const int first = thread_index() * chunks * 16;
   const Bytes16* bins = reinterpret_cast<const Bytes16*>(workspace.bins() + first);
-  uint64_t not_above = 0, below = 0;
+  using Mask = Marks::Mask;
+  Mask not_above = 0, below = 0;
 #pragma unroll 1
   for (int i = chunks - 1; i >= 0; --i) {
     not_above = not_above << 16 | worse_than(bins[i], bin - 1);
     below = below << 16 | worse_than(bins[i], bin);
   }
-  uint64_t present = low_bits<uint64_t>(min(candidates.end - first, chunks * 16));
-  if (first == 0) present &= ~uint64_t{0} << candidates.begin;
-  const uint64_t above = bin > 0 ? present & ~not_above : 0;
+  Mask present = low_bits<Mask>(min(candidates.end - first, chunks * 16));
+  if (first == 0) present &= ~Mask{0} << candidates.begin;
+  const Mask above = bin > 0 ? present & ~not_above : 0;
   return {first, above, present & ~below & ~above};
 }
 
@@ -75,6 +81,7 @@ DSA_DEVICE void exchange_boundary(Workspace workspace, Group& group, const Bound
 template <Candidates List, BlockGroup Group>
 DSA_DEVICE int list_boundary(Workspace workspace, const List& candidates, Group& group,
                              const Boundary& boundary, const Marks& marks) {
+  static_assert(kTuning.buffers_scores || !Group::kCanShare);
   int first_place = boundary.within_before;
   if (marks.undecided) {
     first_place += atomicAdd(&workspace->boundary_keys_listed, count_ones(marks.undecided));
@@ -82,10 +89,19 @@ DSA_DEVICE int list_boundary(Workspace workspace, const List& candidates, Group&
     for_each_one(marks.undecided, [&](int bit) {
       const int index = marks.first + bit;
       const uint32_t earliness = ~static_cast<uint32_t>(group.member * kMaxCandidates + index);
-      *place++ = uint64_t{order_key(candidates[index])} << 32 | earliness;
+      const uint32_t key = kTuning.buffers_scores ? order_key(candidates[index]) : 0;
+      *place++ = uint64_t{key} << 32 | earliness;
     });
   }
   __syncthreads();
+  if constexpr (!kTuning.buffers_scores) {
+    // The scores are in global memory. With one for each thread, all are read at once.
+    if (thread_index() < boundary.within) {
+      uint64_t& entry = workspace->boundary_keys[thread_index()];
+      entry |= uint64_t{order_key(candidates[~static_cast<uint32_t>(entry)])} << 32;
+    }
+    __syncthreads();
+  }
   if constexpr (Group::kCanShare) {
     if (group.size() > 1) exchange_boundary(workspace, group, boundary);
   }
@@ -96,8 +112,8 @@ DSA_DEVICE int list_boundary(Workspace workspace, const List& candidates, Group&
 // counting for one candidate, if there are few enough.
 DSA_DEVICE void rank_boundary(Workspace workspace, int count, int wanted) {
   constexpr int kBatch = 4;
-  const int lane_bits = min(8 - bit_width(static_cast<uint32_t>(count - 1)), 3);
-  static_assert(kThreads == 1 << 8);
+  constexpr int kThreadBits = std::countr_zero(unsigned{kThreads});
+  const int lane_bits = min(kThreadBits - bit_width(static_cast<uint32_t>(count - 1)), 3);
   const int own = thread_index() >> lane_bits;
   const int helper = thread_index() - (own << lane_bits);
   const uint64_t* keys = workspace->boundary_keys;
@@ -125,7 +141,7 @@ DSA_DEVICE int settle_by_rank(Workspace workspace, const List& candidates, Group
   int place = list_boundary(workspace, candidates, group, boundary, marks);
   rank_boundary(workspace, boundary.within, wanted);
   const uint8_t* wins = workspace->boundary_wins;
-  for (uint64_t left = marks.undecided; left; left &= left - 1) {
+  for (Marks::Mask left = marks.undecided; left; left &= left - 1) {
     if (wins[place++]) marks.winners |= left & (0 - left);
   }
   return thread_index() < boundary.within_before ? wins[thread_index()] : 0;
@@ -148,7 +164,7 @@ DSA_DEVICE void list_winners(Workspace workspace, const Marks& marks, const Pref
   }
   int first = marks.first;
 #pragma unroll 1
-  for (uint64_t left = marks.winners; left; left >>= 16, first += 16) {
+  for (Marks::Mask left = marks.winners; left; left >>= 16, first += 16) {
 #pragma unroll
     for (int bit = 0; bit < 16; ++bit) {
       if (left >> bit & 1) *place++ = static_cast<uint16_t>(first + bit);

@@ -7,7 +7,7 @@
 //     or, for a streamed slice, the CandidateBuffer:
 //       bins                one for each candidate             capacity
 //       positions           int32                              4 * capacity
-//       scores              float                              4 * capacity
+//       scores              float, if Tuning::buffers_scores   4 * capacity
 //     The list of winners, as uint16, overwrites the bins once they have been read.
 //
 //   GroupExchange           only where blocks share a row      sizeof(GroupExchange)
@@ -17,11 +17,15 @@
 
 #include "select/constants.h"
 #include "select/keys.cuh"
+#include "select/tuning.h"
 
 namespace dsa::select {
 
-inline constexpr int kWarps = kThreads / kWarpSize;
-inline constexpr int kMostWarps = kThreads / 32;  // Host code sizes memory for any warp width.
+static_assert(kThreads == kWarps * kWarpSize);
+
+// The bins, and then each lane's part of the count of bin 0, if that is spread.
+inline constexpr int kCounters = kBins + (kTuning.spreads_best_bin ? kWarpSize : 0);
+static_assert(kCounters <= kThreads, "each thread clears one");
 
 // The bin that holds the k-th best candidate of a block group.
 struct Boundary {
@@ -33,17 +37,18 @@ struct Boundary {
 };
 
 struct alignas(16) BlockState {
-  uint32_t histogram[kBins];  // All zero between rounds.
+  uint32_t histogram[kCounters];  // All zero between rounds.
   uint64_t boundary_keys[kMaxBoundaryCandidates];
   uint8_t boundary_wins[kMaxBoundaryCandidates];
-  uint32_t warp_totals[2][kMostWarps];
-  KeyRange warp_ranges[kMostWarps];
+  uint32_t warp_totals[2][kWarps];
+  KeyRange warp_ranges[kWarps];
   Boundary boundary;
   uint32_t boundary_keys_listed;
 };
 
 struct Workspace {
-  static constexpr int kBytesPerBuffered = sizeof(uint8_t) + sizeof(int32_t) + sizeof(float);
+  static constexpr int kBytesPerBuffered =
+      sizeof(uint8_t) + sizeof(int32_t) + (kTuning.buffers_scores ? sizeof(float) : 0);
   // Enough for direct slices.
   static constexpr int kDirectBytes = sizeof(BlockState) + kMaxCandidates;
   // Enough for any slice: a full buffer must hold more than k, so that compacting it makes room.
@@ -64,7 +69,9 @@ struct Workspace {
   DSA_DEVICE uint16_t* winners() const { return reinterpret_cast<uint16_t*>(bins()); }
 
   // Every thread calls this once before the block's first selection.
-  DSA_DEVICE void clear_histogram() const { (*this)->histogram[thread_index()] = 0; }
+  DSA_DEVICE void clear_histogram() const {
+    if (kCounters == kThreads || thread_index() < kCounters) (*this)->histogram[thread_index()] = 0;
+  }
 };
 
 struct alignas(16) GroupExchange {

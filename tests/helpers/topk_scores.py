@@ -5,7 +5,7 @@ Each distribution turns a standard normal row `x` into scores for a selection of
 
 import torch
 
-from benchmarks.distributions import ladder, near_sample
+from benchmarks.distributions import CDNA_RUNS, ladder, near_sample
 
 INF, NAN = torch.inf, torch.nan
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -46,8 +46,9 @@ def spike(x, k):
 
 
 def near_gpu_sample(x, salt=0):
-    """Wide enough for any alignment and any type."""
-    return near_sample(len(x), x.device, 16, salt)
+    """Wide enough for any alignment and any type. On a CPU, tests share rows between emulators."""
+    nvidia = near_sample(len(x), x.device, 16, salt)
+    return nvidia if x.is_cuda else nvidia.maximum(near_sample(len(x), "cpu", 7, salt, CDNA_RUNS))
 
 
 def near_both_samples(x):

@@ -1,4 +1,4 @@
-"""Each launch plan (csrc/kernels/topk/launch_plan.h) selects exactly.
+"""Each launch plan (csrc/kernels/topk/launch_plan.cuh) selects exactly.
 
 All rows view one row of scores and most are short, so that large batches stay cheap.
 """

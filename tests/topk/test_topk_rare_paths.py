@@ -1,35 +1,36 @@
 """Each remedy for a bad sample, and each round of narrowing, is really taken and stays exact."""
 
-import ctypes
-
 import pytest
 import torch
 
-from benchmarks.distributions import plateau
+from benchmarks.distributions import CDNA_RUNS, near_sample, plateau
 from dsa_kernels import _loader
-from helpers.backends import TOPK_BACKENDS
+from helpers.backends import KIB, TOPK_BACKENDS, Backend
+from helpers.events import count_events
+from helpers.sweeps import sweep
 from helpers.topk_checks import Batch, K
-from helpers.topk_scores import make_row, near_gpu_sample
+from helpers.topk_scores import make_row
 
 # In the order of RarePath, in csrc/select/rare_paths.cuh.
 PATHS = ["refine", "skip plateau", "compact", "sample again", "drop threshold"]
 PATHS += [f"narrowing {round}" for round in range(1, 6)]
 
 
-@pytest.fixture(params=[each.as_param() for each in TOPK_BACKENDS if each.lanes])
-def paths_taken(request):
+# A gfx942 block has 32 KiB where two share a compute unit.
+PAIRED_GFX942 = Backend("emulator64-32k", lanes=64, shared_bytes=32 * KIB)
+EMULATORS = [*(each for each in TOPK_BACKENDS if each.lanes), PAIRED_GFX942]
+
+
+def check_and_trace(row):
     """Checks the selection of a row, and returns the rare paths that some block took."""
+    counts = count_events(Batch.of([row]).check)
+    return {path for path, count in zip(PATHS, counts, strict=False) if count}
 
-    def check(row):
-        event_counts = _loader.library.handle.dsa_kernels_event_counts
-        event_counts.restype = ctypes.POINTER(ctypes.c_int * len(PATHS))
-        counts = event_counts().contents
-        counts[:] = [0] * len(PATHS)
-        Batch.of([row]).check()
-        return {path for path, count in zip(PATHS, counts, strict=True) if count}
 
+@pytest.fixture(params=[each.as_param() for each in EMULATORS])
+def paths_taken(request):
     with request.param.active():
-        yield check
+        yield check_and_trace
 
 
 @pytest.mark.parametrize("length", [5000, 90_000, 600_000])
@@ -37,12 +38,30 @@ def test_an_ordinary_row_takes_none(paths_taken, length):
     assert paths_taken(make_row("normal", length, K, "cpu")) == set()
 
 
+@pytest.mark.parametrize("distribution", sweep(["normal", "recency", "spike"], quick=["recency"]))
+@pytest.mark.parametrize(
+    ("backend", "length"),
+    [
+        pytest.param(backend, length, id=backend.name, marks=backend.as_param().marks)
+        for backend, length in zip(EMULATORS[-2:], (256 * 1024 - 1, 160 * 1024), strict=True)
+    ],
+)
+def test_ordinary_rows_fit_the_buffer_of_gfx942(backend, length, distribution):
+    """These are the longest rows that each size of buffer gets whole, in a small batch."""
+    with backend.active():
+        for _ in range(8):
+            taken = check_and_trace(make_row(distribution, length, K, "cpu"))
+            assert taken.isdisjoint(PATHS[1:5])
+
+
 def misleading_row(kind, block_count):
     """Marks the scores that the first sample takes of the row, and the second of each slice."""
     slice_length = 90_112 if block_count == 1 else 40_960
     x = torch.randn(block_count * slice_length)
-    first = near_gpu_sample(x)
-    both = first.maximum(near_gpu_sample(x[:slice_length], salt=1_000_000).repeat(block_count))
+    sample = {"reach": 16} if block_count > 1 else {"reach": 7, "runs": CDNA_RUNS}
+    first = near_sample(len(x), "cpu", **sample)
+    second = near_sample(slice_length, "cpu", salt=1_000_000, **sample)
+    both = first.maximum(second.repeat(block_count))
     return {
         "equal": torch.ones_like(x),
         "first highest": x + 100 * first,

@@ -3,6 +3,8 @@
 //   params, Score            the call, and the type of the source's scores
 //   source(row)              the scores to select from
 //   write(row, selection)    called by every thread
+//
+// The jobs of a split row are in split.cuh.
 #pragma once
 
 #include "kernels/topk/row.h"
@@ -73,66 +75,6 @@ struct WholeRows {
     for (int column = row.length + thread_index(); column < params.k; column += kThreads) {
       row.write(params, column, -1, -1);
     }
-  }
-};
-
-// Two launches, for sharing a row among more blocks than a cluster has. The first selects k in each
-// part of a long row, and the second selects among those, which lie in position order like a row of
-// their own.
-struct Split {
-  Params params;
-  int parts;
-  int from_length;  // Each part of such a row has more than k scores.
-  float* scores;    // [rows, parts, k]
-  int32_t* positions;
-
-  DSA_DEVICE int64_t first_entry(const Row& row) const {
-    return int64_t{row.index} * parts * params.k;
-  }
-  DSA_DEVICE bool is_split(const Row& row) const { return row.length >= from_length; }
-};
-
-// Part blockIdx.y of a long row. A short row is finished whole by the block of part 0.
-template <class Element>
-struct Parts : Split {
-  using Score = Element;
-
-  DSA_DEVICE WholeRows<Score> whole() const { return {params}; }
-
-  DSA_DEVICE Slice<Score> source(const Row& row) const {
-    const int stride =
-        is_split(row) ? select::slice_stride(ceil_div(row.length, parts)) : row.length;
-    return whole().source(row).slice(blockIdx.y, stride);
-  }
-
-  DSA_DEVICE void write(const Row& row, const Selection<Score>& selection) const {
-    if (!is_split(row)) {
-      if (blockIdx.y == 0) whole().write(row, selection);
-      return;
-    }
-    const int64_t first = first_entry(row) + blockIdx.y * params.k + selection.before;
-    if (thread_index() >= selection.count) return;
-#pragma unroll
-    for (int i = 0; i < kColumnsPerThread; ++i) {
-      const int winner = thread_index() + i * kThreads;
-      const float score = selection.score(min(winner, selection.count - 1));
-      if (winner >= selection.count) continue;
-      scores[first + winner] = score;
-      positions[first + winner] = selection.position(winner);
-    }
-  }
-};
-
-struct Merge : Split {
-  using Score = float;
-
-  DSA_DEVICE Slice<float> source(const Row& row) const {
-    return {scores + first_entry(row), 0, is_split(row) ? parts * params.k : 0};
-  }
-
-  DSA_DEVICE void write(const Row& row, const Selection<float>& selection) const {
-    const int32_t* original = positions + first_entry(row);
-    write_positions(params, row, selection, [&](int i) { return original[selection.position(i)]; });
   }
 };
 

@@ -3,8 +3,11 @@
 
 #include <cstddef>
 
+#include "kernels/topk/assign_parts.cuh"
 #include "kernels/topk/jobs.cuh"
 #include "kernels/topk/schedule.cuh"
+#include "kernels/topk/sort.cuh"
+#include "kernels/topk/values.cuh"
 #include "select/select.cuh"
 #include "targets.h"
 
@@ -22,6 +25,7 @@ inline constexpr int kClusterMemoryOffset = kTuning.paired_shared_bytes - sizeof
 
 static_assert(SGL_TOPK_DYNAMIC_SMEM_BYTES >= Workspace::kLeastBytes);
 static_assert(kClusterMemoryOffset >= Workspace::kLeastBytes && kClusterMemoryOffset % 16 == 0);
+static_assert(Workspace::kLeastBytes >= kSortSharedBytes);
 static_assert(kMaxK <= select::kMaxK);
 static_assert(kClusterTuning.single_block_length >= kMaxK, "a row of at most k gets one block");
 
@@ -30,9 +34,9 @@ struct Launch {
   Job job;
   int buffer_capacity;
 
-  int cluster_bits;
-  bool cluster_for_each_row;
-  int resident_blocks;
+  int cluster_bits = 0;
+  bool cluster_for_each_row = false;
+  int resident_blocks = 0;
 };
 
 template <class Job, select::BlockGroup Group>
@@ -54,9 +58,9 @@ DSA_DEVICE void run_row(const Launch<Job>& launch, Workspace workspace, int row_
 }
 
 // One block for each row.
-template <class Job>
+template <class Score>
 DSA_KERNEL(kThreads, kTuning.blocks_per_multiprocessor)
-void topk_single(const Launch<Job> launch) {
+void topk_single(const Launch<WholeRows<Score>> launch) {
   const Workspace workspace{kWorkspaceOffset};
   workspace.clear_histogram();
   wait_for_prior_kernels();
@@ -75,6 +79,44 @@ void topk_short(const WholeRows<Score> job) {
   const auto selection = select::select_short_row(workspace, job.source(row), job.params.k);
   release_next_kernel();
   job.write(row, selection);
+}
+
+struct PartsLaunch {
+  Split split;
+  int buffer_capacity;
+  bool slots_start_first;
+};
+
+// Without clusters: a block for each short row, and for each part of a long one.
+template <class Score>
+DSA_KERNEL(kThreads, kTuning.blocks_per_multiprocessor)
+void topk_parts(const PartsLaunch launch) {
+  const Split& split = launch.split;
+  const Workspace workspace{kWorkspaceOffset};
+  workspace.clear_histogram();
+  wait_for_prior_kernels();
+  const PartAssignment own = assign_part(split, launch.slots_start_first, workspace);
+  if (own.row < 0) return;
+  select::SingleBlock single;
+  const Launch<Part<Score>> part{{split, split.params, own.parts, own.index},
+                                 launch.buffer_capacity};
+  run_row(part, workspace, own.row, single, split.params.rows >= kTuning.coarse_sample_rows);
+}
+
+// The launch after it, with a block for each row. It also does what would need a third.
+DSA_KERNEL(kThreads, kTuning.blocks_per_multiprocessor)
+void topk_merge(const Launch<Merge> launch) {
+  const Params& params = launch.job.params;
+  const Workspace workspace{kWorkspaceOffset};
+  workspace.clear_histogram();
+  wait_for_prior_kernels();
+  if (launch.job.parts_of(blockIdx.x).count > 1) {
+    select::SingleBlock single;
+    run_row(launch, workspace, blockIdx.x, single, /*is_sample_coarse=*/false);
+  }
+  if (!params.out_values && !params.sort_by_value) return;
+  __syncthreads();
+  params.sort_by_value ? sort_row(params, blockIdx.x) : write_values(params, blockIdx.x);
 }
 
 // A block group for each row, in clusters.

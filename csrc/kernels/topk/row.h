@@ -7,12 +7,12 @@ namespace dsa::topk {
 
 // The table row that serves a score row. Out of range if there is none.
 DSA_HOST_DEVICE int32_t table_row_of(const Params& params, int32_t row) {
-  if (params.row_to_batch) return params.row_to_batch[row];
+  if (params.row_to_batch) return load_constant(params.row_to_batch + row);
   if (!params.cu_seqlens_q) return row;
   int32_t bounds_passed = 0;  // Ends as the number of entries that are <= row.
   for (int64_t count = int64_t{params.table_rows} + 1; count > 0;) {
     const int32_t half = static_cast<int32_t>(count / 2);
-    if (params.cu_seqlens_q[bounds_passed + half] <= row) {
+    if (load_constant(&params.cu_seqlens_q[bounds_passed + half]) <= row) {
       bounds_passed += half + 1;
       count -= half + 1;
     } else {
@@ -31,9 +31,9 @@ struct Row {
   int32_t offset;
 
   DSA_HOST_DEVICE Row(const Params& params, int32_t row) : index(row), table_row(0) {
-    start = params.starts ? params.starts[row] : 0;
-    length = params.lengths ? params.lengths[row] : INT32_MAX;
-    offset = params.offsets ? params.offsets[row] : 0;
+    start = params.starts ? load_constant(params.starts + row) : 0;
+    length = params.lengths ? load_constant(params.lengths + row) : INT32_MAX;
+    offset = params.offsets ? load_constant(params.offsets + row) : 0;
     if (params.is_paged) {
       table_row = table_row_of(params, row);
       const bool has_table = table_row >= 0 && table_row < params.table_rows;

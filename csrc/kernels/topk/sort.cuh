@@ -52,19 +52,17 @@ DSA_DEVICE void merge_across_threads(SortedValues& values, int gap, bool ascends
     values[i] = keeps_lower ? min(values[i], others[i]) : max(values[i], others[i]);
 }
 
-DSA_KERNEL(select::kThreads, kTuning.blocks_per_multiprocessor)
-void topk_sort_by_value(const Params params) {
-  static_assert(kSortedPerThread == 8);
-  wait_for_prior_kernels();
-  release_next_kernel();
+// The whole block calls it. It takes the first kSortSharedBytes of shared memory.
+DSA_DEVICE void sort_row(const Params& params, int row) {
+  static_assert(kSortedPerThread == 4 || kSortedPerThread == 8);
   const int first = thread_index() * kSortedPerThread;
-  int32_t* own = params.out.row(blockIdx.x) + first;
+  int32_t* own = params.out.row(row) + first;
   SortedValues values;
 #pragma unroll
   for (int i = 0; i < kSortedPerThread; ++i) values[i] = first + i < params.k ? own[i] : -1;
 
   merge_in_thread<2>(values, true);
-  merge_in_thread<4>(values, true);
+  if constexpr (kSortedPerThread > 4) merge_in_thread<4>(values, true);
   // Each round makes sorted sequences of `threads` threads' values, up to one that holds all k.
   int turn = 0;
 #pragma unroll 1
@@ -80,6 +78,13 @@ void topk_sort_by_value(const Params params) {
   for (int i = 0; i < kSortedPerThread; ++i) {
     if (first + i < params.k) own[i] = values[i];
   }
+}
+
+DSA_KERNEL(select::kThreads, kTuning.blocks_per_multiprocessor)
+void topk_sort_by_value(const Params params) {
+  wait_for_prior_kernels();
+  release_next_kernel();
+  sort_row(params, blockIdx.x);
 }
 
 }  // namespace dsa::topk

@@ -2,9 +2,7 @@
 #include <bit>
 
 #include "kernels/topk/kernel.cuh"
-#include "kernels/topk/launch_plan.h"
-#include "kernels/topk/sort.cuh"
-#include "kernels/topk/values.cuh"
+#include "kernels/topk/launch_plan.cuh"
 #include "platform/runtime.cuh"
 
 namespace dsa::topk {
@@ -12,8 +10,8 @@ namespace {
 
 LaunchShape shape_of(const LaunchPlan& plan) {
   const int size = plan.cluster_blocks;
-  const dim3 grid = plan.schedules > 0 ? dim3(plan.schedules * size, 1, plan.blocks / size)
-                                       : dim3(plan.blocks, plan.parts);
+  const dim3 grid =
+      plan.schedules > 0 ? dim3(plan.schedules * size, 1, plan.blocks / size) : dim3(plan.blocks);
   return {grid, dim3(kThreads), plan.shared_bytes, size};
 }
 
@@ -29,19 +27,22 @@ LaunchPlan plan_job(const Params& params, const GpuContext& gpu) {
 }
 
 template <class Job>
-void launch_job(const Job& job, const LaunchPlan& plan, const GpuContext& gpu) {
-  const bool has_clusters = plan.cluster_blocks > 1;
-  const int workspace_bytes = has_clusters ? kClusterMemoryOffset : plan.shared_bytes;
-  const Launch<Job> arguments{
-      .job = job,
-      .buffer_capacity = Workspace::buffer_capacity(workspace_bytes),
-      .cluster_bits = std::countr_zero(static_cast<unsigned>(plan.cluster_blocks)),
-      .cluster_for_each_row = plan.schedules == 0,
-      .resident_blocks = plan.resident_blocks};
+Launch<Job> arguments_of(const Job& job, const LaunchPlan& plan) {
+  const int workspace_bytes = plan.cluster_blocks > 1 ? kClusterMemoryOffset : plan.shared_bytes;
+  return {.job = job,
+          .buffer_capacity = Workspace::buffer_capacity(workspace_bytes),
+          .cluster_bits = std::countr_zero(static_cast<unsigned>(plan.cluster_blocks)),
+          .cluster_for_each_row = plan.schedules == 0,
+          .resident_blocks = plan.resident_blocks};
+}
+
+template <class Job>
+void launch_grouped(const Job& job, const LaunchPlan& plan, const GpuContext& gpu, int parts = 1) {
   if constexpr (kHasClusters) {
-    if (has_clusters) return launch<topk_grouped<Job>>(shape_of(plan), gpu, arguments);
+    LaunchShape shape = shape_of(plan);
+    shape.grid.y = parts;
+    launch<topk_grouped<Job>>(shape, gpu, arguments_of(job, plan));
   }
-  launch<topk_single<Job>>(shape_of(plan), gpu, arguments);
 }
 
 // Whether every window is a direct slice, counting from the aligned address at or before its start.
@@ -53,46 +54,64 @@ bool all_rows_are_short(const Params& params) {
   return lead + params.width <= select::kMaxCandidates;
 }
 
+Split split_of(const Params& params, int slots, int from_length, GpuContext& gpu) {
+  const size_t entries = size_t{1} * slots * params.k;
+  auto* scores = static_cast<float*>(
+      gpu.scratch(entries * (sizeof(float) + sizeof(int32_t)) + params.rows * sizeof(RowParts)));
+  auto* positions = reinterpret_cast<int32_t*>(scores + entries);
+  return {params, slots,     from_length,
+          scores, positions, reinterpret_cast<RowParts*>(positions + entries)};
+}
+
+// Returns whether it has also written the values, or sorted, where the call asks for that.
 template <class Score>
-void select_rows(const Params& params, GpuContext& gpu) {
+bool select_rows(const Params& params, GpuContext& gpu) {
+  const WholeRows<Score> whole_rows{params};
   if (params.rows > gpu.device.multiprocessors * kTuning.blocks_per_multiprocessor &&
       all_rows_are_short(params)) {
-    return launch<topk_short<Score>>(shape_of({params.rows, 1, Workspace::kDirectBytes}), gpu,
-                                     {params});
+    launch<topk_short<Score>>(shape_of({params.rows, 1, Workspace::kDirectBytes}), gpu, whole_rows);
+    return false;
   }
   const LaunchPlan plan = plan_job<WholeRows<Score>>(params, gpu);
-  if (plan.parts == 1) return launch_job(WholeRows<Score>{params}, plan, gpu);
-
-  const int from_length =
-      plan.cluster_blocks > 1 ? kClusterTuning.multi_cluster_length : kTuning.split_length;
-  const size_t entries = size_t{1} * params.rows * plan.parts * params.k;
-  auto* scores = static_cast<float*>(gpu.scratch(entries * (sizeof(float) + sizeof(int32_t))));
-  const Split split{params, plan.parts, from_length, scores,
-                    reinterpret_cast<int32_t*>(scores + entries)};
-  launch_job(Parts<Score>{split}, plan, gpu);
-  launch_job(Merge{split}, {plan.blocks, plan.cluster_blocks, plan.shared_bytes}, gpu);
+  const bool has_clusters = plan.cluster_blocks > 1;
+  if (plan.slots == 0) {
+    has_clusters ? launch_grouped(whole_rows, plan, gpu)
+                 : launch<topk_single<Score>>(shape_of(plan), gpu, arguments_of(whole_rows, plan));
+    return false;
+  }
+  if (has_clusters) {
+    const Split split = split_of(params, plan.slots, kClusterTuning.multi_cluster_length, gpu);
+    launch_grouped(EvenParts<Score>{split}, plan, gpu, plan.slots / params.rows);
+    launch_grouped(Merge{split}, plan, gpu);
+    return false;
+  }
+  const Split split = split_of(params, plan.slots, kTuning.split_length, gpu);
+  launch<topk_parts<Score>>(
+      shape_of({plan.slots + plan.blocks, 1, plan.shared_bytes}), gpu,
+      {split, Workspace::buffer_capacity(plan.shared_bytes), plan.slots_start_first});
+  launch<topk_merge>(shape_of(plan), gpu, arguments_of(Merge{split}, plan));
+  return true;
 }
 
 template <class Score>
-void select_with_values(Params params, GpuContext& gpu) {
-  if (!params.out_positions) {
+void run(Params params, GpuContext& gpu) {
+  if (params.out_values && !params.out_positions) {
     const size_t bytes = sizeof(int32_t) * params.rows * params.k;
     params.out_positions = {static_cast<int32_t*>(gpu.scratch(bytes)), params.k};
   }
-  select_rows<Score>(params, gpu);
-  const dim3 grid(params.rows, ceil_div(params.k, kThreads));
-  launch<topk_values<Score>>({grid, dim3(kThreads)}, gpu, params);
+  if (select_rows<Score>(params, gpu)) return;
+  if (params.out_values) {
+    const dim3 grid(params.rows, ceil_div(params.k, kThreads));
+    launch<topk_values<Score>>({grid, dim3(kThreads)}, gpu, params);
+  } else if (params.sort_by_value) {
+    launch<topk_sort_by_value>({dim3(params.rows), dim3(kThreads), kSortSharedBytes}, gpu, params);
+  }
 }
 
 }  // namespace
 
 void run_gpu(const Params& params, GpuContext& gpu) {
-  visit_float_type(params.score_type, [&]<class Score>(Score) {
-    params.out_values ? select_with_values<Score>(params, gpu) : select_rows<Score>(params, gpu);
-  });
-  if (params.sort_by_value) {
-    launch<topk_sort_by_value>({dim3(params.rows), dim3(kThreads), kSortSharedBytes}, gpu, params);
-  }
+  visit_float_type(params.score_type, [&]<class Score>(Score) { run<Score>(params, gpu); });
 }
 
 }  // namespace dsa::topk

@@ -23,10 +23,19 @@ struct Tuning {
   // merges them. From there, that saves as much as the launch costs.
   int split_length;
   int most_parts;
+  // The parts of all the rows together are at most this many for each multiprocessor.
+  int parts_per_multiprocessor;
+  // In a batch that fills the GPU anyway, only a row that outlasts the rest gains from a split. The
+  // second launch is planned where one can be this long, and never beyond this many rows.
+  int full_batch_split_length;
+  int most_split_rows;
 
   constexpr bool is_sound() const {
-    return blocks_per_multiprocessor >= 1 && most_parts >= 1 &&
-           select::slices_exceed(kMaxK, split_length, most_parts);
+    const bool threads_hold_every_length = most_split_rows >= select::kThreads &&
+                                           most_split_rows % select::kThreads == 0 &&
+                                           most_split_rows <= 32 * select::kThreads;
+    return blocks_per_multiprocessor >= 1 && most_parts >= 2 && parts_per_multiprocessor >= 1 &&
+           threads_hold_every_length && select::slices_exceed(kMaxK, split_length, most_parts);
   }
 };
 
@@ -38,16 +47,23 @@ inline constexpr Tuning kNvidiaTuning = {
     .coarse_sample_rows = 1024,
     .split_length = 96 * 1024,
     .most_parts = 8,  // Their winners are then one direct slice.
+    .parts_per_multiprocessor = 2,
+    .full_batch_split_length = 256 * 1024,
+    .most_split_rows = 2048,
 };
 
-// Not measured on an AMD GPU. It starts from the H100's values.
+// Not measured on an AMD GPU, but chosen in a model of its cycles. A block is twice as wide there,
+// so it streams a longer row before a split pays, and one part keeps a compute unit busy.
 inline constexpr Tuning kCdnaTuning = {
     .blocks_per_multiprocessor = 2,
     .short_blocks_per_multiprocessor = 4,
     .paired_shared_bytes = 80 * 1024,
     .coarse_sample_rows = 1024,
-    .split_length = 96 * 1024,
+    .split_length = 256 * 1024,
     .most_parts = 8,
+    .parts_per_multiprocessor = 1,
+    .full_batch_split_length = 256 * 1024,
+    .most_split_rows = 4096,
 };
 
 static_assert(kNvidiaTuning.is_sound() && kCdnaTuning.is_sound());

@@ -1,5 +1,5 @@
-// Copies each winner's score to the output of values. It is a launch of its own, so that the many
-// calls that want no values carry none of its code.
+// Copies each winner's score to the output of values. It waits for a second launch, so that the
+// many calls that want no values carry none of its code.
 #pragma once
 
 #include "kernels/topk/row.h"
@@ -7,6 +7,26 @@
 #include "platform/device.cuh"
 
 namespace dsa::topk {
+
+// The whole block calls it.
+DSA_DEVICE void write_values(const Params& params, int row_index) {
+  const Row row(params, row_index);
+#pragma unroll 1
+  for (int column = thread_index(); column < params.k; column += select::kThreads) {
+    const int32_t position = params.out_positions.row(row.index)[column];
+    switch (params.score_type) {
+      case FloatType::kFloat32:
+        row.write_value<float>(params, column, position);
+        break;
+      case FloatType::kFloat16:
+        row.write_value<Float16>(params, column, position);
+        break;
+      case FloatType::kBFloat16:
+        row.write_value<BFloat16>(params, column, position);
+        break;
+    }
+  }
+}
 
 // The grid has the rows along x, and a thread for each column along y.
 template <class Score>

@@ -21,6 +21,7 @@ inline void __syncthreads() { __syncthreads_or(0); }
 inline int __popc(uint32_t bits) { return std::popcount(bits); }
 inline int __popcll(uint64_t bits) { return std::popcount(bits); }
 inline int __clz(int bits) { return std::countl_zero(static_cast<uint32_t>(bits)); }
+inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 
 // Fibres never run at once, so a plain update is atomic.
 #define DSA_HOST_ATOMIC(name, updated)                \
@@ -54,17 +55,40 @@ inline uint32_t shuffle_xor(uint32_t value, int distance) {
   return shuffle(value, threadIdx.x ^ distance);
 }
 
+inline uint32_t read_lane(uint32_t value, int lane) { return shuffle(value, lane); }
+
+template <class Word>
+Word in_scalar_register(Word value) {
+  if (shuffle(bit_cast<uint32_t>(value), 0) != bit_cast<uint32_t>(value)) {
+    emulator::fault("a scalar differs between lanes");
+  }
+  return value;
+}
+
+template <int kLanes = kWarpSize>
+uint32_t warp_inclusive_sum(uint32_t value) {
+  const uint32_t* values = emulator::warp_exchange(value);
+  return std::accumulate(values, values + min<int>(threadIdx.x % kWarpSize + 1, kLanes), 0u);
+}
+
+inline constexpr bool kReducesInOneStep = kWarpSize == 32;
+
 inline uint32_t warp_sum(uint32_t value) {
   const uint32_t* values = emulator::warp_exchange(value);
   return std::accumulate(values, values + kWarpSize, 0u);
 }
 
-inline uint32_t warp_min(uint32_t value) {
+template <int kPeriod = kWarpSize>
+uint32_t warp_min(uint32_t value) {
   const uint32_t* values = emulator::warp_exchange(value);
-  return *std::min_element(values, values + kWarpSize);
+  return *std::min_element(values, values + kPeriod);
 }
 
-inline uint32_t warp_max(uint32_t value) { return ~warp_min(~value); }
+template <int kPeriod = kWarpSize>
+uint32_t warp_max(uint32_t value) {
+  return ~warp_min<kPeriod>(~value);
+}
+
 inline void warp_sync() { emulator::warp_exchange(0); }
 
 inline unsigned char* shared_memory() { return emulator::here->shared; }
@@ -74,6 +98,22 @@ inline Bytes16 load_vector(const void* address) {
   return *static_cast<const Bytes16*>(address);
 }
 
+template <int kStride, bool kMayStartEarly, class T, int kCount>
+void load_vectors_within(Bytes16 (&vectors)[kCount], const T* array, int begin, int end,
+                         int first) {
+  if (first + kMayStartEarly * kStride < begin) emulator::fault("loads start too early");
+  for (int i = 0; i < kCount; ++i, first += kStride)
+    vectors[i] = first >= begin && first < end ? load_vector(array + first) : Bytes16{};
+}
+
+template <int kCount, class ValueAt>
+uint32_t bits_unless_at_most(ValueAt value_at, float bound) {
+  uint32_t bits = 0;
+  for (int i = 0; i < kCount; ++i) bits |= uint32_t{!(value_at(i) <= bound)} << i;
+  return bits;
+}
+
+inline float saturate(float value) { return value > 0.0f ? min(value, 1.0f) : 0.0f; }
 inline float rough_reciprocal(float value) { return 1.0f / value; }
 inline float rough_sqrt(float value) { return std::sqrt(value); }
 inline void count_event(int event) { emulator::event_counts.at(event) += threadIdx.x == 0; }

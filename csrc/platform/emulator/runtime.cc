@@ -13,6 +13,7 @@ const DeviceInfo& query_device(int) {
   static const DeviceInfo device{.index = 0,
                                  .target = "emulator",
                                  .multiprocessors = 44,
+                                 .multiprocessor_shared_bytes = (kHasClusters ? 226 : 160) * 1024,
                                  .topk_shared_bytes = kHasClusters
                                                           ? SGL_TOPK_DYNAMIC_SMEM_BYTES_SM90
                                                           : SGL_TOPK_DYNAMIC_SMEM_BYTES_GFX950,

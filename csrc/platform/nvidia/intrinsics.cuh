@@ -18,20 +18,36 @@ DSA_DEVICE LaneMask ballot(bool vote) { return __ballot_sync(kAllLanes, vote); }
 DSA_DEVICE uint32_t shuffle(uint32_t value, int lane) {
   return __shfl_sync(kAllLanes, value, lane);
 }
-DSA_DEVICE uint32_t add_from_below(uint32_t value, int distance) {
-  asm volatile(
-      "{ .reg .pred p; .reg .u32 below; shfl.sync.up.b32 below|p, %0, %1, 0, -1; "
-      "@p add.u32 %0, %0, below; }"
-      : "+r"(value)
-      : "r"(distance));
+DSA_DEVICE uint32_t read_lane(uint32_t value, int lane) { return shuffle(value, lane); }
+template <class Word>
+DSA_DEVICE Word in_scalar_register(Word value) {
+  return value;
+}
+template <int kLanes = kWarpSize>
+DSA_DEVICE uint32_t warp_inclusive_sum(uint32_t value) {
+#pragma unroll
+  for (int distance = 1; distance < kLanes; distance *= 2) {
+    asm volatile(
+        "{ .reg .pred p; .reg .u32 below; shfl.sync.up.b32 below|p, %0, %1, 0, -1; "
+        "@p add.u32 %0, %0, below; }"
+        : "+r"(value)
+        : "r"(distance));
+  }
   return value;
 }
 DSA_DEVICE uint32_t shuffle_xor(uint32_t value, int distance) {
   return __shfl_xor_sync(kAllLanes, value, distance);
 }
+inline constexpr bool kReducesInOneStep = true;
 DSA_DEVICE uint32_t warp_sum(uint32_t value) { return __reduce_add_sync(kAllLanes, value); }
-DSA_DEVICE uint32_t warp_min(uint32_t value) { return __reduce_min_sync(kAllLanes, value); }
-DSA_DEVICE uint32_t warp_max(uint32_t value) { return __reduce_max_sync(kAllLanes, value); }
+template <int kPeriod = kWarpSize>
+DSA_DEVICE uint32_t warp_min(uint32_t value) {
+  return __reduce_min_sync(kAllLanes, value);
+}
+template <int kPeriod = kWarpSize>
+DSA_DEVICE uint32_t warp_max(uint32_t value) {
+  return __reduce_max_sync(kAllLanes, value);
+}
 DSA_DEVICE void warp_sync() { __syncwarp(); }
 
 DSA_DEVICE unsigned char* shared_memory() {
@@ -73,6 +89,20 @@ DSA_DEVICE T* computed_once(T* global) {
   return global;
 }
 
+template <int kStride, bool kMayStartEarly, class T, int kCount>
+DSA_DEVICE void load_vectors_within(Bytes16 (&vectors)[kCount], const T* array, int begin, int end,
+                                    int first) {
+  const int left = end - first;
+  const T* own = computed_once(array + first);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const bool is_within = kMayStartEarly ? static_cast<uint32_t>(first + i * kStride - begin) <
+                                                static_cast<uint32_t>(end - begin)
+                                          : i * kStride < left;
+    vectors[i] = load_vector_if(is_within, own + i * kStride);
+  }
+}
+
 DSA_DEVICE void copy_word_async(uint32_t* shared, const void* global) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(shared)), "l"(global)
                : "memory");
@@ -86,6 +116,16 @@ DSA_DEVICE void increment(uint32_t* shared, bool /*needed*/) { atomicAdd(shared,
 DSA_DEVICE float one_unless_at_most(float value, float bound) {
   asm("set.gtu.f32.f32 %0, %0, %1;" : "+f"(value) : "f"(bound));
   return value;
+}
+
+// Floats add the bits up, in a mantissa's low bits.
+template <int kCount, class ValueAt>
+DSA_DEVICE uint32_t bits_unless_at_most(ValueAt value_at, float bound) {
+  float bits = 0x1p23f;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i)
+    bits = fused_multiply_add(one_unless_at_most(value_at(i), bound), 1 << i, bits);
+  return bit_cast<uint32_t>(bits) & UINT16_MAX;
 }
 
 DSA_DEVICE float min_unless_nan(float a, float b) { return fminf(a, b); }

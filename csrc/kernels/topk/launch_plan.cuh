@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/topk/tuning.h"
+#include "select/threshold.cuh"
 
 namespace dsa::topk {
 
@@ -10,24 +11,25 @@ struct LaunchPlan {
   int blocks;  // For each part or schedule.
   int cluster_blocks;
   int shared_bytes;
-  int parts = 1;            // More than one needs a second launch to merge them.
-  int schedules = 0;        // With none, each row has its own cluster. See schedule.cuh.
-  int resident_blocks = 0;  // How many of a schedule's blocks can run at once.
+  int slots = 0;  // For the parts of split rows. With any, a second launch merges. See split.cuh.
+  int schedules = 0;               // With none, each row has its own cluster. See schedule.cuh.
+  int resident_blocks = 0;         // How many of a schedule's blocks can run at once.
+  bool slots_start_first = false;  // Before the blocks of the rows. See assign_parts.cuh.
 };
 
 // `clusters_that_fit(size)` is the driver's count of clusters that can run at once.
 template <class ClustersThatFit>
 LaunchPlan plan_clusters(int rows, int width, ClustersThatFit clusters_that_fit) {
   constexpr int kLargest = select::kMaxGroupBlocks, kPortable = kClusterTuning.portable_cluster;
-  const auto cluster_for_each_row = [&](int size, int parts = 1) {
-    return LaunchPlan{rows * size, size, kTuning.paired_shared_bytes, parts};
+  const auto cluster_for_each_row = [&](int size, int slots = 0) {
+    return LaunchPlan{rows * size, size, kTuning.paired_shared_bytes, slots};
   };
   const int schedules = ceil_div(rows, kClusterTuning.rows_per_schedule);
   const auto scheduled = [&](int clusters, int size, int resident) {
     return LaunchPlan{clusters * size,
                       size,
                       kTuning.paired_shared_bytes,
-                      1,
+                      0,
                       schedules,
                       min(clusters, resident / schedules) * size};
   };
@@ -35,7 +37,7 @@ LaunchPlan plan_clusters(int rows, int width, ClustersThatFit clusters_that_fit)
 
   const int parts = min(portable / kTuning.blocks_per_multiprocessor / rows, kLargest);
   if (width / rows >= kClusterTuning.multi_cluster_length && parts * kPortable > 2 * kLargest) {
-    return cluster_for_each_row(kPortable, parts);
+    return cluster_for_each_row(kPortable, rows * parts);
   }
   // The largest clusters are faster only while each has its multiprocessors to itself.
   if (rows <= portable && rows <= clusters_that_fit(kLargest) / kTuning.blocks_per_multiprocessor) {
@@ -60,14 +62,36 @@ LaunchPlan plan_clusters(int rows, int width, ClustersThatFit clusters_that_fit)
   return scheduled(rows < 2 * pairs ? pairs : ceil_div(blocks, 2), 2, pairs);
 }
 
-inline LaunchPlan plan_without_clusters(int rows, int width, const DeviceInfo& device) {
-  const int resident_blocks = device.multiprocessors * kTuning.blocks_per_multiprocessor;
-  const int parts =
-      width < kTuning.split_length ? 1 : min(max(resident_blocks / rows, 1), kTuning.most_parts);
+// The shared memory of each of a launch's blocks, without clusters.
+inline int shared_bytes_for(int blocks, int width, int k, const DeviceInfo& device) {
   // A block with a multiprocessor to itself takes the whole budget, for a larger candidate buffer.
-  const bool is_alone = rows * parts <= device.multiprocessors;
-  const int budget = device.topk_shared_bytes;
-  return {rows, 1, is_alone ? budget : min(budget, kTuning.paired_shared_bytes), parts};
+  if (blocks <= device.multiprocessors) return device.topk_shared_bytes;
+  const int wanted = min(device.topk_shared_bytes, kTuning.paired_shared_bytes);
+  const int share = device.multiprocessor_shared_bytes / kTuning.blocks_per_multiprocessor;
+  // Where a block's share is less, overlapping with others is not worth an overflowing buffer.
+  const bool share_is_enough =
+      share >= select::Workspace::kLeastBytes &&
+      select::Workspace::buffer_capacity(share) >= select::ordinary_candidates(width, k);
+  return share_is_enough ? min(share, wanted) : wanted;
+}
+
+inline LaunchPlan plan_without_clusters(const Params& params, const DeviceInfo& device) {
+  const int rows = params.rows, width = params.width;
+  const int most_slots = device.multiprocessors * kTuning.parts_per_multiprocessor;
+  const int from_width =
+      2 * rows <= most_slots ? kTuning.split_length : kTuning.full_batch_split_length;
+  const bool splits = width >= from_width && rows <= kTuning.most_split_rows;
+  const int slots = splits ? min(rows * kTuning.most_parts, most_slots) : 0;
+  const int shared_bytes = shared_bytes_for(rows + slots, width, params.k, device);
+  const int resident_blocks =
+      device.multiprocessors * min(max(device.multiprocessor_shared_bytes / shared_bytes, 1),
+                                   kTuning.blocks_per_multiprocessor);
+  // Most calls have no long row, so the slots go last, unless one would then have to wait.
+  return {.blocks = rows,
+          .cluster_blocks = 1,
+          .shared_bytes = shared_bytes,
+          .slots = slots,
+          .slots_start_first = rows + kTuning.most_parts > resident_blocks};
 }
 
 template <class ClustersThatFit>
@@ -76,7 +100,7 @@ LaunchPlan plan_launch(const Params& params, const DeviceInfo& device,
   const int rows = params.rows, width = params.width;
   const bool has_clusters =
       device.max_cluster_blocks > 1 && device.topk_shared_bytes >= kTuning.paired_shared_bytes;
-  if (!has_clusters) return plan_without_clusters(rows, width, device);
+  if (!has_clusters) return plan_without_clusters(params, device);
   // With starts, the width is that of many requests side by side, and says little of any one row.
   const bool outlasts_any_row =
       rows > kClusterTuning.rows_per_schedule &&

@@ -1,0 +1,107 @@
+// Two launches, for sharing a row among more blocks than a cluster has. The first selects k in each
+// part of a long row, and the second selects among those, which lie in position order like a row of
+// their own.
+#pragma once
+
+#include "kernels/topk/jobs.cuh"
+
+namespace dsa::topk {
+
+// The emulator counts the blocks that select in a part. The selection's rare paths count from 0.
+inline constexpr int kPartEvent = 15;
+
+// The parts of one row. Each leaves its k winners in a slot of the scratch, from `first_slot` on.
+struct RowParts {
+  int first_slot;
+  int count;
+};
+
+struct Split {
+  Params params;
+  int slots;
+  int from_length;      // Each part of such a row has more than k scores.
+  float* scores;        // [slots, k]
+  int32_t* positions;   // [slots, k]
+  RowParts* row_parts;  // [rows], from the first launch. A count of 1 needs no merge.
+};
+
+// Part `index` of a row. One that turns out short is finished whole by the block of part 0.
+template <class Element>
+struct Part {
+  using Score = Element;
+  const Split& split;
+  const Params& params;
+  RowParts parts;
+  int index;
+
+  DSA_DEVICE bool is_split(const Row& row) const {
+    return parts.count > 1 && row.length >= split.from_length;
+  }
+
+  DSA_DEVICE Slice<Score> source(const Row& row) const {
+    const int stride =
+        is_split(row) ? select::slice_stride(ceil_div(row.length, parts.count)) : row.length;
+    return WholeRows<Score>{params}.source(row).slice(index, stride);
+  }
+
+  DSA_DEVICE void write(const Row& row, const Selection<Score>& selection) const {
+    // In a block group, any member with no winners before it may write this.
+    if (index == 0 && selection.before == 0 && thread_index() == 0) {
+      split.row_parts[row.index] = {parts.first_slot, is_split(row) ? parts.count : 1};
+    }
+    if (!is_split(row)) {
+      if (index == 0) WholeRows<Score>{params}.write(row, selection);
+      return;
+    }
+    count_event(kPartEvent);
+    if (thread_index() >= selection.count) return;
+    float scores[kColumnsPerThread];
+#pragma unroll
+    for (int i = 0; i < kColumnsPerThread; ++i)
+      scores[i] = selection.score(min(thread_index() + i * kThreads, selection.count - 1));
+    keep_loads_above();
+    const int first = (parts.first_slot + index) * params.k + selection.before;
+#pragma unroll
+    for (int i = 0; i < kColumnsPerThread; ++i) {
+      const int winner = thread_index() + i * kThreads;
+      if (winner >= selection.count) break;
+      split.scores[first + winner] = scores[i];
+      split.positions[first + winner] = selection.position(winner);
+    }
+  }
+};
+
+// With clusters, every row has the same number of parts, along the grid's y.
+template <class Score>
+struct EvenParts : Split {
+  DSA_DEVICE Part<Score> own_part(const Row& row) const {
+    const int count = gridDim.y;
+    return {*this, params, {row.index * count, count}, static_cast<int>(blockIdx.y)};
+  }
+
+  DSA_DEVICE Slice<Score> source(const Row& row) const { return own_part(row).source(row); }
+
+  DSA_DEVICE void write(const Row& row, const Selection<Score>& selection) const {
+    own_part(row).write(row, selection);
+  }
+};
+
+struct Merge : Split {
+  using Score = float;
+
+  DSA_DEVICE RowParts parts_of(int row) const {
+    return {load_constant(&row_parts[row].first_slot), load_constant(&row_parts[row].count)};
+  }
+
+  DSA_DEVICE Slice<float> source(const Row& row) const {
+    const RowParts parts = parts_of(row.index);
+    return {scores + parts.first_slot * params.k, 0, parts.count > 1 ? parts.count * params.k : 0};
+  }
+
+  DSA_DEVICE void write(const Row& row, const Selection<float>& selection) const {
+    const int32_t* original = positions + parts_of(row.index).first_slot * params.k;
+    write_positions(params, row, selection, [&](int i) { return original[selection.position(i)]; });
+  }
+};
+
+}  // namespace dsa::topk
