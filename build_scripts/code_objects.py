@@ -56,7 +56,7 @@ def bundled_code_objects(bundles: bytes) -> Iterator[tuple[str, bytes]]:
 def amd_kernels(target: str, code_object: bytes) -> Iterator[Kernel]:
     elf = ELFFile(io.BytesIO(code_object))
     sizes = {
-        each.name: each["st_size"] for each in elf.get_section_by_name(".dynsym").iter_symbols()
+        each.name: each["st_size"] for each in elf.get_section_by_name(".symtab").iter_symbols()
     }
     notes = elf.get_section_by_name(".note").iter_notes()
     [metadata] = (note["n_descdata"] for note in notes if note["n_name"] == "AMDGPU")
