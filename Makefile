@@ -66,15 +66,14 @@ sanitize: $(VENV)/extra-test
 soak: $(VENV)/extra-test
 	$(RUN) PYTHONPATH=.:tests python tests/stress/soak.py $(ARGS)
 
-# Tests and times the wheel that $(PYTHON) has installed, on this machine's GPU. Compiles nothing.
+# Tests and times the wheel that $(PYTHON) has installed, on this machine's GPU, and writes
+# build/validation.md. It compiles none of our code.
 validate:
 	$(PYTHON) -c 'from importlib.metadata import version; version("dsa-kernels")'
-	$(PYTHON) -m dsa_kernels info
 	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no GPU")'
 	$(PYTHON) -m build_scripts.create_venv build/validate "$(TORCH)"
 	build/validate/bin/python -m pip install --quiet "dsa-kernels[test]"
-	build/validate/bin/python -m pytest -m gpu
-	build/validate/bin/python -m benchmarks $(ARGS)
+	build/validate/bin/python -m benchmarks.validate $(ARGS)
 
 clean:
 	rm -rf build dist python/*.egg-info python/dsa_kernels/*.so
