@@ -68,8 +68,9 @@ inline constexpr Tuning kNvidiaTuning = {
     .scores_per_compaction = 32 * 1024,
 };
 
-// Not measured on an AMD GPU. It starts from the H100's values, but narrows in smaller batches,
-// because rare code is inline there and shares its registers.
+// Not measured on an AMD GPU. It narrows in smaller batches than the H100, because rare code is
+// inline there and shares its registers. Its buffer holds no scores, because gfx942 has 48 KiB for
+// it, and a wait for them would also wait for the next tile: a wave's loads arrive in order.
 inline constexpr Tuning kCdnaTuning = {
     .scores_per_batch = 16,
     .buffered_per_batch = 8,

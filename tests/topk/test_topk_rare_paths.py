@@ -43,7 +43,7 @@ def test_an_ordinary_row_takes_none(paths_taken, length):
     ("backend", "length"),
     [
         pytest.param(backend, length, id=backend.name, marks=backend.as_param().marks)
-        for backend, length in zip(EMULATORS[-2:], (256 * 1024 - 1, 160 * 1024), strict=True)
+        for backend, length in zip(EMULATORS[-2:], (320 * 1024 - 1, 160 * 1024), strict=True)
     ],
 )
 def test_ordinary_rows_fit_the_buffer_of_gfx942(backend, length, distribution):

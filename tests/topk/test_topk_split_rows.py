@@ -14,7 +14,7 @@ from helpers.sweeps import sweep
 from helpers.topk_checks import K, Output, int32
 from helpers.topk_scores import DTYPES, bits_of, make_row
 
-SPLIT = 256 * 1024  # The shortest row that CDNA's tuning splits.
+SPLIT = 320 * 1024  # The shortest row that CDNA's tuning splits.
 PART_EVENT = 15
 
 

@@ -59,10 +59,10 @@ inline constexpr Tuning kCdnaTuning = {
     .short_blocks_per_multiprocessor = 4,
     .paired_shared_bytes = 80 * 1024,
     .coarse_sample_rows = 1024,
-    .split_length = 256 * 1024,
+    .split_length = 320 * 1024,
     .most_parts = 8,
     .parts_per_multiprocessor = 1,
-    .full_batch_split_length = 256 * 1024,
+    .full_batch_split_length = 320 * 1024,
     .most_split_rows = 4096,
 };
 
