@@ -28,7 +28,7 @@ def check_lengths(row, lengths, k=64):
 
 @pytest.fixture(params=[Backend("emulator64-48k", lanes=64, shared_bytes=48 * KIB).as_param()])
 def cdna(request):
-    """It has 44 multiprocessors, and so 44 slots."""
+    """It has 44 multiprocessors, and so 44 blocks for parts."""
     with request.param.active():
         yield
 
@@ -39,7 +39,7 @@ SHARES = {
     "one among many": ([*[3] * 700, SPLIT + 1, 100], 8),
     "the last of the most rows": ([*[0] * 4095, SPLIT], 8),
     "too many rows": ([*[0] * 4096, SPLIT], 0),
-    "seven share the slots": ([SPLIT + 64 * row if row < 7 else 1 for row in range(50)], 7 * 6),
+    "seven share the blocks": ([SPLIT + 64 * row if row < 7 else 1 for row in range(50)], 7 * 6),
     "only the longest of too many": ([*[SPLIT] * 22, 2 * SPLIT, 7], 8),
     "too many alike": ([SPLIT] * 23, 0),
 }
@@ -54,7 +54,7 @@ def test_how_many_blocks_take_parts(cdna, name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("long_rows", [1, 33, 132, 133, 153, 305])
-def test_slots_of_a_real_gpu(long_rows):
+def test_long_rows_share_a_real_gpu(long_rows):
     row = make_row("recency", 4 * SPLIT, K, "cuda")
     with Backend("gpu-portable", "cuda", cluster_blocks=1).active():
         for short_rows in (0, 200, 1500):

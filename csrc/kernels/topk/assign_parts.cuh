@@ -1,9 +1,9 @@
 // Without clusters, this assigns blocks to the parts of rows by their lengths, which only the
 // device knows. Every block works out the same assignments.
 //
-// The grid has a block for each row and one for each slot. The long rows share the slots equally,
-// and their own blocks do nothing. If there are too many for each to get two slots, only the longer
-// ones count as long.
+// The grid has a block for each row, and a fixed number for parts. The long rows share those
+// equally, and their own blocks do nothing. If there are too many for each to get two, only the
+// longer ones count as long.
 #pragma once
 
 #include "kernels/topk/split.cuh"
@@ -45,7 +45,7 @@ struct LongRows {
       const select::Prefix prefix = select::block_prefix(workspace, count_ones(own), turn ^= 1);
       before = prefix.before_thread;
       count = prefix.total;
-      if (2 * count <= split.slots) return;
+      if (2 * count <= split.total_parts) return;
     }
   }
 
@@ -57,12 +57,12 @@ struct LongRows {
   }
 };
 
-DSA_DEVICE PartAssignment assign_part(const Split& split, bool slots_start_first,
+DSA_DEVICE PartAssignment assign_part(const Split& split, bool parts_start_first,
                                       Workspace workspace) {
   const Params& params = split.params;
   const int block = blockIdx.x;
-  const int slot = slots_start_first ? block : block - params.rows;
-  const int own_row = slots_start_first ? block - split.slots : block;
+  const int part = parts_start_first ? block : block - params.rows;
+  const int own_row = parts_start_first ? block - split.total_parts : block;
   const bool has_row = own_row >= 0 && own_row < params.rows;
   const PartAssignment nothing{-1, {}, 0}, whole_row{own_row, {0, 1}, 0};
   int own_length = params.width;
@@ -72,10 +72,10 @@ DSA_DEVICE PartAssignment assign_part(const Split& split, bool slots_start_first
 
   LongRows long_rows(split, workspace);
   if (has_row) return own_length < long_rows.least_length ? whole_row : nothing;
-  const int parts = min(split.slots / max(long_rows.count, 1), kTuning.most_parts);
-  const int rank = slot / parts;
+  const int parts = min(split.total_parts / max(long_rows.count, 1), kTuning.most_parts);
+  const int rank = part / parts;
   if (rank >= long_rows.count) return nothing;
-  return {long_rows.row(rank, workspace), {rank * parts, parts}, slot - rank * parts};
+  return {long_rows.row(rank, workspace), {rank * parts, parts}, part - rank * parts};
 }
 
 }  // namespace dsa::topk

@@ -84,7 +84,7 @@ void topk_short(const WholeRows<Score> job) {
 struct PartsLaunch {
   Split split;
   int buffer_capacity;
-  bool slots_start_first;
+  bool parts_start_first;
 };
 
 // Without clusters: a block for each short row, and for each part of a long one.
@@ -95,7 +95,7 @@ void topk_parts(const PartsLaunch launch) {
   const Workspace workspace{kWorkspaceOffset};
   workspace.clear_histogram();
   wait_for_prior_kernels();
-  const PartAssignment own = assign_part(split, launch.slots_start_first, workspace);
+  const PartAssignment own = assign_part(split, launch.parts_start_first, workspace);
   if (own.row < 0) return;
   select::SingleBlock single;
   const Launch<Part<Score>> part{{split, split.params, own.parts, own.index},

@@ -11,18 +11,18 @@ struct LaunchPlan {
   int blocks;  // For each part or schedule.
   int cluster_blocks;
   int shared_bytes;
-  int slots = 0;  // For the parts of split rows. With any, a second launch merges. See split.cuh.
+  int total_parts = 0;             // Of all rows. With any, a second launch merges. See split.cuh.
   int schedules = 0;               // With none, each row has its own cluster. See schedule.cuh.
   int resident_blocks = 0;         // How many of a schedule's blocks can run at once.
-  bool slots_start_first = false;  // Before the blocks of the rows. See assign_parts.cuh.
+  bool parts_start_first = false;  // Before the blocks of the rows. See assign_parts.cuh.
 };
 
 // `clusters_that_fit(size)` is the driver's count of clusters that can run at once.
 template <class ClustersThatFit>
 LaunchPlan plan_clusters(int rows, int width, ClustersThatFit clusters_that_fit) {
   constexpr int kLargest = select::kMaxGroupBlocks, kPortable = kClusterTuning.portable_cluster;
-  const auto cluster_for_each_row = [&](int size, int slots = 0) {
-    return LaunchPlan{rows * size, size, kTuning.paired_shared_bytes, slots};
+  const auto cluster_for_each_row = [&](int size, int total_parts = 0) {
+    return LaunchPlan{rows * size, size, kTuning.paired_shared_bytes, total_parts};
   };
   const int schedules = ceil_div(rows, kClusterTuning.rows_per_schedule);
   const auto scheduled = [&](int clusters, int size, int resident) {
@@ -77,21 +77,22 @@ inline int shared_bytes_for(int blocks, int width, int k, const DeviceInfo& devi
 
 inline LaunchPlan plan_without_clusters(const Params& params, const DeviceInfo& device) {
   const int rows = params.rows, width = params.width;
-  const int most_slots = device.multiprocessors * kTuning.parts_per_multiprocessor;
+  const int most_total_parts = device.multiprocessors * kTuning.parts_per_multiprocessor;
   const int from_width =
-      2 * rows <= most_slots ? kTuning.split_length : kTuning.full_batch_split_length;
+      2 * rows <= most_total_parts ? kTuning.split_length : kTuning.full_batch_split_length;
   const bool splits = width >= from_width && rows <= kTuning.most_split_rows;
-  const int slots = splits ? min(rows * kTuning.most_parts, most_slots) : 0;
-  const int shared_bytes = shared_bytes_for(rows + slots, width, params.k, device);
+  const int total_parts = splits ? min(rows * kTuning.most_parts, most_total_parts) : 0;
+  const int shared_bytes = shared_bytes_for(rows + total_parts, width, params.k, device);
   const int resident_blocks =
       device.multiprocessors * min(max(device.multiprocessor_shared_bytes / shared_bytes, 1),
                                    kTuning.blocks_per_multiprocessor);
-  // Most calls have no long row, so the slots go last, unless one would then have to wait.
+  // Most calls have no long row, so the blocks for parts go last, unless one would then have to
+  // wait.
   return {.blocks = rows,
           .cluster_blocks = 1,
           .shared_bytes = shared_bytes,
-          .slots = slots,
-          .slots_start_first = rows + kTuning.most_parts > resident_blocks};
+          .total_parts = total_parts,
+          .parts_start_first = rows + kTuning.most_parts > resident_blocks};
 }
 
 template <class ClustersThatFit>

@@ -10,18 +10,18 @@ namespace dsa::topk {
 // The emulator counts the blocks that select in a part. The selection's rare paths count from 0.
 inline constexpr int kPartEvent = 15;
 
-// The parts of one row. Each leaves its k winners in a slot of the scratch, from `first_slot` on.
+// The parts of one row, numbered among those of all rows. Each leaves its k winners in the scratch.
 struct RowParts {
-  int first_slot;
+  int first;
   int count;
 };
 
 struct Split {
   Params params;
-  int slots;
+  int total_parts;
   int from_length;      // Each part of such a row has more than k scores.
-  float* scores;        // [slots, k]
-  int32_t* positions;   // [slots, k]
+  float* scores;        // [total_parts, k]
+  int32_t* positions;   // [total_parts, k]
   RowParts* row_parts;  // [rows], from the first launch. A count of 1 needs no merge.
 };
 
@@ -47,7 +47,7 @@ struct Part {
   DSA_DEVICE void write(const Row& row, const Selection<Score>& selection) const {
     // In a block group, any member with no winners before it may write this.
     if (index == 0 && selection.before == 0 && thread_index() == 0) {
-      split.row_parts[row.index] = {parts.first_slot, is_split(row) ? parts.count : 1};
+      split.row_parts[row.index] = {parts.first, is_split(row) ? parts.count : 1};
     }
     if (!is_split(row)) {
       if (index == 0) WholeRows<Score>{params}.write(row, selection);
@@ -60,7 +60,7 @@ struct Part {
     for (int i = 0; i < kColumnsPerThread; ++i)
       scores[i] = selection.score(min(thread_index() + i * kThreads, selection.count - 1));
     keep_loads_above();
-    const int first = (parts.first_slot + index) * params.k + selection.before;
+    const int first = (parts.first + index) * params.k + selection.before;
 #pragma unroll
     for (int i = 0; i < kColumnsPerThread; ++i) {
       const int winner = thread_index() + i * kThreads;
@@ -90,16 +90,16 @@ struct Merge : Split {
   using Score = float;
 
   DSA_DEVICE RowParts parts_of(int row) const {
-    return {load_constant(&row_parts[row].first_slot), load_constant(&row_parts[row].count)};
+    return {load_constant(&row_parts[row].first), load_constant(&row_parts[row].count)};
   }
 
   DSA_DEVICE Slice<float> source(const Row& row) const {
     const RowParts parts = parts_of(row.index);
-    return {scores + parts.first_slot * params.k, 0, parts.count > 1 ? parts.count * params.k : 0};
+    return {scores + parts.first * params.k, 0, parts.count > 1 ? parts.count * params.k : 0};
   }
 
   DSA_DEVICE void write(const Row& row, const Selection<float>& selection) const {
-    const int32_t* original = positions + parts_of(row.index).first_slot * params.k;
+    const int32_t* original = positions + parts_of(row.index).first * params.k;
     write_positions(params, row, selection, [&](int i) { return original[selection.position(i)]; });
   }
 };

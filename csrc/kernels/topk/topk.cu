@@ -54,13 +54,13 @@ bool all_rows_are_short(const Params& params) {
   return lead + params.width <= select::kMaxCandidates;
 }
 
-Split split_of(const Params& params, int slots, int from_length, GpuContext& gpu) {
-  const size_t entries = size_t{1} * slots * params.k;
+Split split_of(const Params& params, int total_parts, int from_length, GpuContext& gpu) {
+  const size_t entries = size_t{1} * total_parts * params.k;
   auto* scores = static_cast<float*>(
       gpu.scratch(entries * (sizeof(float) + sizeof(int32_t)) + params.rows * sizeof(RowParts)));
   auto* positions = reinterpret_cast<int32_t*>(scores + entries);
-  return {params, slots,     from_length,
-          scores, positions, reinterpret_cast<RowParts*>(positions + entries)};
+  return {params, total_parts, from_length,
+          scores, positions,   reinterpret_cast<RowParts*>(positions + entries)};
 }
 
 // Returns whether it has also written the values, or sorted, where the call asks for that.
@@ -74,21 +74,22 @@ bool select_rows(const Params& params, GpuContext& gpu) {
   }
   const LaunchPlan plan = plan_job<WholeRows<Score>>(params, gpu);
   const bool has_clusters = plan.cluster_blocks > 1;
-  if (plan.slots == 0) {
+  if (plan.total_parts == 0) {
     has_clusters ? launch_grouped(whole_rows, plan, gpu)
                  : launch<topk_single<Score>>(shape_of(plan), gpu, arguments_of(whole_rows, plan));
     return false;
   }
   if (has_clusters) {
-    const Split split = split_of(params, plan.slots, kClusterTuning.multi_cluster_length, gpu);
-    launch_grouped(EvenParts<Score>{split}, plan, gpu, plan.slots / params.rows);
+    const Split split =
+        split_of(params, plan.total_parts, kClusterTuning.multi_cluster_length, gpu);
+    launch_grouped(EvenParts<Score>{split}, plan, gpu, plan.total_parts / params.rows);
     launch_grouped(Merge{split}, plan, gpu);
     return false;
   }
-  const Split split = split_of(params, plan.slots, kTuning.split_length, gpu);
+  const Split split = split_of(params, plan.total_parts, kTuning.split_length, gpu);
   launch<topk_parts<Score>>(
-      shape_of({plan.slots + plan.blocks, 1, plan.shared_bytes}), gpu,
-      {split, Workspace::buffer_capacity(plan.shared_bytes), plan.slots_start_first});
+      shape_of({plan.total_parts + plan.blocks, 1, plan.shared_bytes}), gpu,
+      {split, Workspace::buffer_capacity(plan.shared_bytes), plan.parts_start_first});
   launch<topk_merge>(shape_of(plan), gpu, arguments_of(Merge{split}, plan));
   return true;
 }
