@@ -28,6 +28,7 @@ HARMFUL = [
     "kernels/topk/tuning.h paired_shared_bytes=32768",
     "kernels/topk/tuning.h split_length=8192",
     "kernels/topk/tuning.h most_split_rows=1000",
+    "kernels/topk/tuning.h full_batch_split_length=65536",
     "kernels/topk/tuning.h spare_blocks=-8",
     "kernels/rotary/tuning.h kVectorPairs=3",
     "kernels/metadata_copy/tuning.h kVectorColumns=8",

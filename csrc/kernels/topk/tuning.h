@@ -35,7 +35,8 @@ struct Tuning {
                                            most_split_rows % select::kThreads == 0 &&
                                            most_split_rows <= 32 * select::kThreads;
     return blocks_per_multiprocessor >= 1 && most_parts >= 2 && parts_per_multiprocessor >= 1 &&
-           threads_hold_every_length && select::slices_exceed(kMaxK, split_length, most_parts);
+           threads_hold_every_length && full_batch_split_length >= split_length &&
+           select::slices_exceed(kMaxK, split_length, most_parts);
   }
 };
 
