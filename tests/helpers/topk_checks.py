@@ -67,6 +67,15 @@ def assert_same_rows(actual, expected, describe_row=str):
     )
 
 
+def check_rows_of(row, lengths, k=K):
+    """Checks a batch whose rows all view `row`, so that a large one stays cheap."""
+    distinct, index = int32(lengths, row.device).unique(return_inverse=True)
+    expected = reference.topk(row.expand(len(distinct), -1), k, lengths=distinct)[index]
+    out = Output(len(lengths), k, row.device, padding=3)
+    dsa_kernels.topk(row.expand(len(lengths), -1), k, lengths=distinct[index], out=out.tensor)
+    out.assert_holds(expected)
+
+
 @dataclass
 class Batch:
     """Score rows with their windows and, once asked for, the reference's answer."""

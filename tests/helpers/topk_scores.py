@@ -5,7 +5,7 @@ Each distribution turns a standard normal row `x` into scores for a selection of
 
 import torch
 
-from benchmarks.distributions import CDNA_RUNS, ladder, near_sample
+from benchmarks.distributions import CDNA_RUNS, NVIDIA_RUNS, ladder, near_sample
 
 INF, NAN = torch.inf, torch.nan
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -45,15 +45,14 @@ def spike(x, k):
     return scores
 
 
-def near_gpu_sample(x, salt=0):
-    """Wide enough for any alignment and any type. On a CPU, tests share rows between emulators."""
-    nvidia = near_sample(len(x), x.device, 16, salt)
-    return nvidia if x.is_cuda else nvidia.maximum(near_sample(len(x), "cpu", 7, salt, CDNA_RUNS))
+def near_gpu_sample(x, salt=0, runs=NVIDIA_RUNS):
+    """Wide enough for any type. Twice the runs get half the reach, to mark no more of the row."""
+    return near_sample(len(x), x.device, {NVIDIA_RUNS: 16, CDNA_RUNS: 7}[runs], salt, runs)
 
 
-def near_both_samples(x):
+def near_both_samples(x, runs=NVIDIA_RUNS):
     """The second sample is salted by the clock, which stands still in the emulator."""
-    return near_gpu_sample(x).maximum(near_gpu_sample(x, salt=1_000_000))
+    return near_gpu_sample(x, 0, runs).maximum(near_gpu_sample(x, 1_000_000, runs))
 
 
 def signed_zeros(x):
@@ -87,6 +86,10 @@ DISTRIBUTIONS = {
     "sample_lowest": lambda x, k: x - 100 * near_gpu_sample(x),
     "both_samples_highest": lambda x, k: x + 100 * near_both_samples(x),
     "both_samples_lowest_rising": lambda x, k: positions(x) / len(x) - near_both_samples(x),
+    "cdna_samples_highest": lambda x, k: x + 100 * near_both_samples(x, CDNA_RUNS),
+    "cdna_samples_lowest_rising": lambda x, k: (
+        positions(x) / len(x) - near_both_samples(x, CDNA_RUNS)
+    ),
     "ties": lambda x, k: (2 * x).round(),
     "equal": lambda x, k: torch.ones_like(x),
     "1000_over_a_plateau": lambda x, k: sprinkle(1000, 10 + x.abs(), torch.ones_like(x)),

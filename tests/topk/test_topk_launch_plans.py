@@ -5,24 +5,14 @@ All rows view one row of scores and most are short, so that large batches stay c
 
 import pytest
 
-import dsa_kernels
-from dsa_kernels import reference
 from helpers.sweeps import sweep
-from helpers.topk_checks import K, Output, int32
+from helpers.topk_checks import K, check_rows_of
 from helpers.topk_scores import make_row
 
 # Both sides of each switch of an H100, of the emulator's 44 multiprocessors, and of both.
 H100_ROWS = [7, 8, 30, 31, 120, 121, 132, 133, 224, 225, 263, 264, 265]
 EMULATOR_ROWS = [2, 3, 10, 11, 40, 41, 44, 45, 64, 65, 87, 88, 89]
 SHARED_ROWS = [257, 512, 513, 1024, 1025]
-
-
-def check_rows_of(row, lengths, k=K):
-    distinct, index = int32(lengths, row.device).unique(return_inverse=True)
-    expected = reference.topk(row.expand(len(distinct), -1), k, lengths=distinct)[index]
-    out = Output(len(lengths), k, row.device, padding=3)
-    dsa_kernels.topk(row.expand(len(lengths), -1), k, lengths=distinct[index], out=out.tensor)
-    out.assert_holds(expected)
 
 
 @pytest.mark.parametrize("width", sweep([16384, 100_001, 300_001], quick=[100_001]))
@@ -57,7 +47,10 @@ def test_a_row_split_over_several_clusters(topk_backend, distribution, k):
         check_rows_of(row, lengths, k)
 
 
-@pytest.mark.parametrize("distribution", ["sample_highest", "sample_lowest"])
+@pytest.mark.parametrize(
+    "distribution",
+    ["sample_highest", "sample_lowest", "cdna_samples_highest", "cdna_samples_lowest_rising"],
+)
 def test_a_coarse_sample_that_misleads(topk_backend, distribution):
     row = make_row(distribution, 70_001, K, topk_backend.device)
     check_rows_of(row, [len(row)] + [0] * 1023)

@@ -3,13 +3,13 @@
 import pytest
 import torch
 
-from benchmarks.distributions import CDNA_RUNS, near_sample, plateau
+from benchmarks.distributions import CDNA_RUNS, NVIDIA_RUNS, plateau
 from dsa_kernels import _loader
 from helpers.backends import KIB, TOPK_BACKENDS, Backend
 from helpers.events import count_events
 from helpers.sweeps import sweep
 from helpers.topk_checks import Batch, K
-from helpers.topk_scores import make_row
+from helpers.topk_scores import make_row, near_gpu_sample
 
 # In the order of RarePath, in csrc/select/rare_paths.cuh.
 PATHS = ["refine", "skip plateau", "compact", "sample again", "drop threshold"]
@@ -58,9 +58,9 @@ def misleading_row(kind, block_count):
     """Marks the scores that the first sample takes of the row, and the second of each slice."""
     slice_length = 90_112 if block_count == 1 else 40_960
     x = torch.randn(block_count * slice_length)
-    sample = {"reach": 16} if block_count > 1 else {"reach": 7, "runs": CDNA_RUNS}
-    first = near_sample(len(x), "cpu", **sample)
-    second = near_sample(slice_length, "cpu", salt=1_000_000, **sample)
+    runs = NVIDIA_RUNS if block_count > 1 else CDNA_RUNS
+    first = near_gpu_sample(x, runs=runs)
+    second = near_gpu_sample(x[:slice_length], salt=1_000_000, runs=runs)
     both = first.maximum(second.repeat(block_count))
     return {
         "equal": torch.ones_like(x),

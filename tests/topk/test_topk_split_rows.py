@@ -11,19 +11,11 @@ from dsa_kernels import reference
 from helpers.backends import KIB, Backend
 from helpers.events import count_events
 from helpers.sweeps import sweep
-from helpers.topk_checks import K, Output, int32
+from helpers.topk_checks import K, Output, check_rows_of, int32
 from helpers.topk_scores import DTYPES, bits_of, make_row
 
 SPLIT = 320 * 1024  # The shortest row that CDNA's tuning splits.
 PART_EVENT = 15
-
-
-def check_lengths(row, lengths, k=64):
-    distinct, index = int32(lengths, row.device).unique(return_inverse=True)
-    expected = reference.topk(row.expand(len(distinct), -1), k, lengths=distinct)[index]
-    out = Output(len(lengths), k, row.device)
-    dsa_kernels.topk(row.expand(len(lengths), -1), k, lengths=distinct[index], out=out.tensor)
-    out.assert_holds(expected)
 
 
 @pytest.fixture(params=[Backend("emulator64-48k", lanes=64, shared_bytes=48 * KIB).as_param()])
@@ -49,7 +41,7 @@ SHARES = {
 def test_how_many_blocks_take_parts(cdna, name):
     lengths, parts = SHARES[name]
     row = make_row("normal", 2 * SPLIT, 64, "cpu")
-    assert count_events(lambda: check_lengths(row, lengths))[PART_EVENT] == parts
+    assert count_events(lambda: check_rows_of(row, lengths, k=64))[PART_EVENT] == parts
 
 
 @pytest.mark.gpu
@@ -58,7 +50,7 @@ def test_long_rows_share_a_real_gpu(long_rows):
     row = make_row("recency", 4 * SPLIT, K, "cuda")
     with Backend("gpu-portable", "cuda", cluster_blocks=1).active():
         for short_rows in (0, 200, 1500):
-            check_lengths(row, [*[SPLIT + 5] * long_rows, *[3000] * short_rows, len(row)], K)
+            check_rows_of(row, [*[SPLIT + 5] * long_rows, *[3000] * short_rows, len(row)])
 
 
 def test_rows_that_are_cut_short_or_have_no_lengths(topk_backend):
