@@ -1,6 +1,7 @@
 #include "ops/metadata_copy.h"
 
 #include <array>
+#include <bit>
 #include <span>
 
 #include "kernels/metadata_copy/metadata_copy.h"
@@ -298,6 +299,42 @@ void run_decode(CopyCall& call, int64_t bs, int64_t max_len) {
   run(call);
 }
 
+// The destinations' tensors, field after field.
+struct ByField {
+  std::vector<View> views;
+  size_t starts[kFields + 1] = {};
+
+  ByField() { views.reserve(kFields * metadata_copy::kMaxDestinations); }
+};
+
+CopyCall read_list_source(Arguments& arguments) {
+  CopyCall call{.form = Form::kList};
+  for (int field = 0; field < kFields; ++field) {
+    call.source[field] = read_field(arguments, Field(field), Access::kRead);
+  }
+  return call;
+}
+
+void run_list(CopyCall& call, const ByField& given) {
+  std::vector<Metadata> destinations(given.starts[1]);
+  for (int field = 0; field < kFields; ++field) {
+    if (!call.source[field]) continue;
+    if (given.starts[field + 1] - given.starts[field] != destinations.size()) {
+      refuse(kFieldNames[field], " must be given in each of the ", destinations.size(),
+             " destinations when the source has it");
+    }
+    for (size_t d = 0; d < destinations.size(); ++d)
+      destinations[d][field] = given.views[given.starts[field] + d];
+  }
+  call.destinations = destinations;
+  require_sources(call);
+  call.requests = call.source[kCacheSeqlens].sizes[0];
+  call.expanded = call.source[kDsaCacheSeqlens].sizes[0];
+  call.table_rows = call.source[kPageTable].sizes[0];
+  call.table_columns = call.source[kPageTable].sizes[1];
+  run(call);
+}
+
 }  // namespace
 
 void fused_metadata_copy_cuda(Arguments& arguments) {
@@ -339,37 +376,40 @@ void fused_metadata_copy_multi_cuda(Arguments& arguments) {
 }
 
 void copy_metadata(Arguments& arguments) {
-  CopyCall call{.form = Form::kList};
+  CopyCall call = read_list_source(arguments);
+  ByField destinations;
   for (int field = 0; field < kFields; ++field) {
-    call.source[field] = read_field(arguments, Field(field), Access::kRead);
-  }
-  std::vector<View> views;
-  views.reserve(kFields * metadata_copy::kMaxDestinations);
-  size_t starts[kFields + 1] = {};
-  for (int field = 0; field < kFields; ++field) {
-    arguments.append_tensors(Access::kWrite, views);
-    starts[field + 1] = views.size();
+    arguments.append_tensors(Access::kWrite, destinations.views);
+    destinations.starts[field + 1] = destinations.views.size();
   }
   call.live_lengths = arguments.optional_tensor(Access::kRead);
   call.page_size = arguments.integer();
+  run_list(call, destinations);
+}
 
-  std::vector<Metadata> destinations(starts[1]);
-  for (int field = 0; field < kFields; ++field) {
-    if (!call.source[field]) continue;
-    if (const size_t given = starts[field + 1] - starts[field]; given != destinations.size()) {
-      refuse(kFieldNames[field], " must be given in each of the ", destinations.size(),
-             " destinations when the source has it, but is in ", given);
-    }
-    for (size_t d = 0; d < destinations.size(); ++d)
-      destinations[d][field] = views[starts[field] + d];
+void copy_metadata_flat(Arguments& arguments) {
+  CopyCall call = read_list_source(arguments);
+  ByField destinations;
+  arguments.append_tensors(Access::kWrite, destinations.views);
+  const int64_t fields = arguments.integer();
+  call.live_lengths = arguments.optional_tensor(Access::kRead);
+  call.page_size = arguments.integer();
+
+  constexpr int kRequired = (1 << kSeqlensExpanded) - 1;
+  if (fields >> kFields != 0 || (fields & kRequired) != kRequired) {
+    refuse("fields must have the lowest ", int{kSeqlensExpanded}, " of its ", int{kFields},
+           " bits set, but is ", fields);
   }
-  call.destinations = destinations;
-  require_sources(call);
-  call.requests = call.source[kCacheSeqlens].sizes[0];
-  call.expanded = call.source[kDsaCacheSeqlens].sizes[0];
-  call.table_rows = call.source[kPageTable].sizes[0];
-  call.table_columns = call.source[kPageTable].sizes[1];
-  run(call);
+  const size_t tensors = destinations.views.size(), field_count = std::popcount<uint64_t>(fields);
+  if (tensors % field_count != 0) {
+    refuse("destinations must have equally many tensors for each of its ", field_count,
+           " fields, but has ", tensors);
+  }
+  for (int field = 0; field < kFields; ++field) {
+    destinations.starts[field + 1] =
+        destinations.starts[field] + (fields >> field & 1) * (tensors / field_count);
+  }
+  run_list(call, destinations);
 }
 
 }  // namespace dsa::ops

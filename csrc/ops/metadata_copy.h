@@ -12,5 +12,6 @@ namespace dsa::ops {
 void fused_metadata_copy_cuda(Arguments& arguments);
 void fused_metadata_copy_multi_cuda(Arguments& arguments);
 void copy_metadata(Arguments& arguments);
+void copy_metadata_flat(Arguments& arguments);
 
 }  // namespace dsa::ops

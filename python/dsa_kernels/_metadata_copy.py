@@ -23,7 +23,6 @@ class Metadata(NamedTuple):
     flashmla_metadata: Tensor | None = None
 
 
-_Fields = list[tuple[Tensor, ...]]
 _FIELD_COUNT = len(Metadata._fields)
 _REQUIRED_COUNT = _FIELD_COUNT - len(Metadata._field_defaults)
 
@@ -32,18 +31,24 @@ def _is_metadata(value: object) -> bool:
     return isinstance(value, (tuple, list)) and len(value) == _FIELD_COUNT
 
 
-def _by_field(destinations: Sequence[Metadata]) -> _Fields:
-    """The op takes one list for each field, with the destinations that have it."""
+def _flatten(destinations: Sequence[Metadata]) -> tuple[list[Tensor], int]:
+    """The tensors of the fields that every destination has, in turn, and a bit for each such."""
     if isinstance(destinations, Metadata) or not hasattr(destinations, "__iter__"):
         raise wrong_type("destinations", "a list of Metadata", destinations)
     destinations = [*destinations]
     for index, destination in enumerate(destinations):
         if not _is_metadata(destination):
             raise wrong_type(f"destinations[{index}]", "a Metadata", destination)
-    fields = [*zip(*destinations, strict=True)] or [()] * _FIELD_COUNT
-    for index in range(_REQUIRED_COUNT, _FIELD_COUNT):
-        fields[index] = tuple([tensor for tensor in fields[index] if tensor is not None])
-    return fields
+    tensors: list[Tensor] = []
+    fields = (1 << _FIELD_COUNT) - 1
+    for index, field in enumerate(zip(*destinations, strict=True)):
+        for tensor in field if index >= _REQUIRED_COUNT else ():
+            if tensor is None:
+                fields ^= 1 << index
+                break
+        else:
+            tensors += field
+    return tensors, fields
 
 
 def _require_live_lengths_fit(source: Metadata, live_lengths: Tensor, page_size: int) -> None:
@@ -58,12 +63,18 @@ def _require_live_lengths_fit(source: Metadata, live_lengths: Tensor, page_size:
             _check.require(holds, "live_lengths", live_lengths, expected)
 
 
-def _copy(source: Metadata, fields: _Fields, live_lengths: Tensor | None, page_size: int) -> None:
+def _copy(
+    source: Metadata,
+    tensors: list[Tensor],
+    fields: int,
+    live_lengths: Tensor | None,
+    page_size: int,
+) -> None:
     if not _is_metadata(source):
         raise wrong_type("source", "a Metadata", source)
     if _check.ENABLED and isinstance(live_lengths, Tensor):
         _require_live_lengths_fit(source, live_lengths, page_size)
-    _loader.call("copy_metadata", *source, *fields, live_lengths, page_size)
+    _loader.call("copy_metadata_flat", *source, tensors, fields, live_lengths, page_size)
 
 
 def copy_metadata(
@@ -78,7 +89,7 @@ def copy_metadata(
     With `live_lengths`, row r of `page_table` stops after `live_lengths[r]` columns, and row r of
     `real_page_table` after the pages of `page_size` tokens that hold as many.
     """
-    _copy(source, _by_field(destinations), live_lengths, page_size)
+    _copy(source, *_flatten(destinations), live_lengths, page_size)
 
 
 class BoundMetadataCopy(Protocol):
@@ -92,10 +103,11 @@ def bind_metadata_copy(destinations: Sequence[Metadata]) -> BoundMetadataCopy:
 
     It writes the elements that each destination has now, wherever their storage later moves.
     """
+    tensors, fields = _flatten(destinations)
     # Aliases of our own keep their shapes, and the storage alive, if the caller's are reassigned.
-    fields = [tuple(map(Tensor.detach, field)) for field in _by_field(destinations)]
+    tensors = [*map(Tensor.detach, tensors)]
 
     def copy(source: Metadata, *, live_lengths: Tensor | None = None, page_size: int = 1) -> None:
-        _copy(source, fields, live_lengths, page_size)
+        _copy(source, tensors, fields, live_lengths, page_size)
 
     return copy

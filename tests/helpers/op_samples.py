@@ -54,6 +54,7 @@ def copy_samples(rows):
     targets = [{name: poisoned(*shape) for name, shape in shapes.items()} for _ in range(3)]
     multi = [name for name in shapes if name != "seqlens_expanded"]
     listed = [*multi[:5], "seqlens_expanded", *multi[5:]]
+    live = (integers(width, rows) + 1, PAGE_SIZE)
     return {
         "fused_metadata_copy_cuda": (
             *source.values(),
@@ -67,7 +68,12 @@ def copy_samples(rows):
         "copy_metadata": (
             *(source[name] for name in listed),
             *([each[name] for each in targets[:2]] for name in listed),
-            *(integers(width, rows) + 1, PAGE_SIZE),
+            *live,
+        ),
+        "copy_metadata_flat": (
+            *(source[name] for name in listed),
+            [each[name] for name in listed for each in targets[:2]],
+            *(2 ** len(listed) - 1, *live),
         ),
     }
 

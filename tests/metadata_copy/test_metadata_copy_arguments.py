@@ -8,7 +8,9 @@ import pytest
 import torch
 
 import dsa_kernels
+from dsa_kernels import _loader
 from helpers.copy_cases import FIELDS, MULTI_ORDER, Arena, copy_multi, copy_single, single_arguments
+from helpers.op_samples import POISON, sample
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -98,6 +100,32 @@ def test_missing_fields(arena):
     refuses(arena, "flashmla_metadata_src must be given when", copy_single, half, destination)
     message = "real_page_table must be given in each of the 2 destinations"
     refuses(arena, message, dsa_kernels.copy_metadata, source, [destination, bare])
+
+
+@pytest.mark.parametrize(
+    ("tensors", "fields", "message"),
+    [
+        (10, 0b11110, "fields must have the lowest 5 of its 9 bits set, but is 30"),
+        (10, -1, "fields must have"),
+        (10, 0b1000011111, "fields must have"),
+        (11, 0b11111, "destinations must have equally many tensors for each of its 5 fields"),
+    ],
+)
+def test_a_flat_list_that_its_fields_do_not_describe(arena, tensors, fields, message):
+    source, destination = arena.source(2, 64), arena.metadata(2, 64)
+    arguments = (*source, [destination.cache_seqlens] * tensors, fields, None, 1)
+    refuses(arena, message, _loader.call, "copy_metadata_flat", *arguments)
+
+
+def test_the_op_with_a_list_for_each_field_copies_as_the_flat_one_does():
+    written = []
+    for name in ("copy_metadata", "copy_metadata_flat"):
+        torch.manual_seed(0)
+        arguments = sample(name, 3)
+        _loader.call(name, *arguments)
+        written.append([tensor for each in arguments if isinstance(each, list) for tensor in each])
+    assert all(tensor.ne(POISON).any() for tensor in written[0])
+    assert all(torch.equal(*pair) for pair in zip(*written, strict=True))
 
 
 def test_what_is_no_list_of_metadata():
@@ -223,7 +251,7 @@ def test_a_profile_shows_every_form():
     assert [event.name for event in profile.events() if "dsa_kernels" in event.name] == [
         "dsa_kernels::fused_metadata_copy_cuda",
         "dsa_kernels::fused_metadata_copy_multi_cuda",
-        *["dsa_kernels::copy_metadata"] * 2,
+        *["dsa_kernels::copy_metadata_flat"] * 2,
     ]
 
 
