@@ -71,6 +71,12 @@ class Family:
 
 FAMILIES = (
     Family(
+        "indexer",
+        host_sources=("ops/indexer.cc", "kernels/indexer/indexer.cc", "kernels/indexer/cpu.cc"),
+        device_sources=("kernels/indexer/sm90/score.cu",),
+        only_for=("sm90a",),
+    ),
+    Family(
         "metadata_copy",
         host_sources=("ops/metadata_copy.cc", "kernels/metadata_copy/cpu.cc"),
         device_sources=("kernels/metadata_copy/metadata_copy.cu",),

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "ops/context.h"
+#include "ops/indexer.h"
 #include "ops/metadata_copy.h"
 #include "ops/rotary.h"
 #include "ops/topk.h"

@@ -29,6 +29,10 @@ inline std::string device_name(int index) {
 
 inline std::string dtype_name(ScalarType type) {
   switch (type) {
+    case ScalarType::Byte:
+      return "uint8";
+    case ScalarType::Float8_e4m3fn:
+      return "float8_e4m3fn";
     case ScalarType::Short:
       return "int16";
     case ScalarType::Int:

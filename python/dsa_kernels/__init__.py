@@ -4,6 +4,7 @@ from importlib import metadata as _metadata
 
 from dsa_kernels import _loader, reference
 from dsa_kernels._errors import BadValueError, UnsupportedError
+from dsa_kernels._indexer import indexer_scores, indexer_topk
 from dsa_kernels._loader import tracing as _tracing
 from dsa_kernels._metadata_copy import (
     Metadata,
@@ -52,6 +53,8 @@ __all__ = [
     "fast_topk_v2",
     "fused_metadata_copy_cuda",
     "fused_metadata_copy_multi_cuda",
+    "indexer_scores",
+    "indexer_topk",
     "install",
     "reference",
     "rotary_embedding",

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import dsa_kernels
 from dsa_kernels import _loader, reference
+from helpers.indexer_batches import has_sm90
 from helpers.op_samples import HEAD_SIZE, PAGE_SIZE, K, integers, poisoned, sample
 from helpers.topk_forms import FORMS, Call
 
@@ -32,7 +33,14 @@ def op_named(name, namespace="dsa_kernels"):
 
 @on_each_device
 @for_every_op
-def test_opcheck(name, device):
+def test_opcheck(name, device, monkeypatch):
+    if name.startswith("indexer") and device == "cuda" and not has_sm90():
+        pytest.skip("the GPU is not sm90")
+    # opcheck looks for a changed input with `allclose`, which has no float8 kernel.
+    allclose = torch.allclose
+    monkeypatch.setattr(
+        torch, "allclose", lambda a, b, **options: allclose(a.double(), b.double(), **options)
+    )
     results = torch.library.opcheck(op_named(name), sample(name, 5, device))
     assert set(results.values()) == {"SUCCESS"}
 

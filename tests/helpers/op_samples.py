@@ -2,6 +2,8 @@
 
 import torch
 
+from helpers.indexer_batches import make_batch
+
 K, PAGE_SIZE = 16, 4
 HEADS, HEAD_SIZE = 2, 32
 POISON = -99
@@ -93,7 +95,18 @@ def rotary_samples(tokens):
     }
 
 
+def indexer_samples(rows):
+    batch = make_batch([(rows - 3, 130 * rows), (2, 70), (1, 30 * rows)], heads=32)
+    batch.cache[batch.cache & 0x7F == 0x7F] = 0  # No NaN, which would differ from itself.
+    inputs = (*batch.tensors, batch.cu_seqlens_q)
+    return {
+        "indexer_scores": (*inputs, torch.zeros(rows, 64 * batch.page_table.shape[1])),
+        "indexer_topk": (*inputs, integers(1000, rows), False, 1, 2, poisoned(rows, K)),
+    }
+
+
 def sample(name, size, device="cpu"):
     """Every tensor that the op may write is present, and the op changes it."""
-    arguments = {**topk_samples(size), **copy_samples(size), **rotary_samples(size)}[name]
+    families = (topk_samples, copy_samples, rotary_samples, indexer_samples)
+    arguments = next(samples[name] for make in families if name in (samples := make(size)))
     return torch.utils._pytree.tree_map_only(torch.Tensor, lambda each: each.to(device), arguments)

@@ -1,7 +1,25 @@
 """What every kernel must compute, in plain PyTorch. Slow, short, and exact."""
 
+from dsa_kernels.reference._indexer import (
+    indexer_scores,
+    indexer_select,
+    indexer_topk,
+    pack_indexer_cache,
+)
 from dsa_kernels.reference._metadata_copy import copy_metadata
 from dsa_kernels.reference._rotary import rotate, store
 from dsa_kernels.reference._topk import paged_topk, ragged_topk, row_to_batch, topk
 
-__all__ = ["copy_metadata", "paged_topk", "ragged_topk", "rotate", "row_to_batch", "store", "topk"]
+__all__ = [
+    "copy_metadata",
+    "indexer_scores",
+    "indexer_select",
+    "indexer_topk",
+    "pack_indexer_cache",
+    "paged_topk",
+    "ragged_topk",
+    "rotate",
+    "row_to_batch",
+    "store",
+    "topk",
+]

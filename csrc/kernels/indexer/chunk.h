@@ -1,0 +1,72 @@
+// A chunk is the run of a call's rows that is scored at once. This is all that a backend is given.
+#pragma once
+
+#include "kernels/indexer/indexer.h"
+
+namespace dsa::indexer {
+
+inline constexpr int kMaxChunkRows = 4096;
+// Of the table, summed over a chunk's rows. It keeps a chunk's cost within 32 bits.
+inline constexpr int kMaxChunkPages = 1 << 26;
+
+// Its rows count from `first_row`, here and in the schedule.
+struct Chunk {
+  Inputs inputs;
+  int32_t first_row = 0;
+  int32_t rows = 0;
+  topk::Output<float> scores;
+
+  // The rest is for a selection that follows. A row of at most k keys needs no scores.
+  int32_t longest_unscored = 0;
+  // [rows] each, or null. describe_row() fills them.
+  int32_t* cut_lengths = nullptr;
+  int32_t* row_requests = nullptr;
+
+  DSA_HOST_DEVICE int32_t cut_length(int32_t row) const {
+    return max(0, min(inputs.lengths[first_row + row], inputs.width()));
+  }
+
+  // Out of range for a row that no request holds.
+  DSA_HOST_DEVICE int32_t request_of(int32_t row) const {
+    if (!inputs.cu_seqlens_q) return first_row + row;
+    int32_t below = -1, above = inputs.requests + 1;
+    while (above - below > 1) {
+      const int32_t middle = (below + above) / 2;
+      (inputs.cu_seqlens_q[middle] <= first_row + row ? below : above) = middle;
+    }
+    return below;
+  }
+
+  DSA_HOST_DEVICE void describe_row(int32_t row) const {
+    const int32_t length = cut_length(row), request = request_of(row);
+    cut_lengths[row] = request >= 0 && request < inputs.requests ? length : 0;
+    row_requests[row] = request;
+  }
+
+  DSA_HOST_DEVICE const int32_t* pages_of(int32_t request) const {
+    return inputs.table + request * inputs.table_stride;
+  }
+
+  DSA_HOST_DEVICE bool forces_tokens() const {
+    return inputs.sink_tokens > 0 || inputs.local_tokens > 0;
+  }
+
+  // Overwrites the scores of a row's sink and local tokens in [begin, end), as one of `workers`.
+  DSA_HOST_DEVICE void force_tokens(int32_t row, int32_t begin, int32_t end, int worker,
+                                    int workers) const {
+    const int32_t length = cut_length(row);
+    const auto fill = [&](int32_t from, int32_t to) {
+#pragma unroll 1
+      for (int32_t key = max(from, begin) + worker; key < min(to, end); key += workers) {
+        scores.row(row)[key] = __builtin_inff();
+      }
+    };
+    fill(0, min(inputs.sink_tokens, length));
+    fill(length - inputs.local_tokens, length);
+  }
+};
+
+void score_on_cpu(const Chunk& chunk, const CpuContext& cpu);
+void score_on_sm90(const Chunk& chunk, const GpuContext& gpu);
+
+}  // namespace dsa::indexer

@@ -1,0 +1,110 @@
+// Scoring on the CPU: each of torch's threads takes a share of the chunk's schedule.
+#include <memory>
+#include <vector>
+
+#include "kernels/indexer/cpu_scorer.h"
+#include "platform/cpu_isa.h"
+
+namespace dsa::indexer {
+namespace {
+
+// A share of less than this cost does not pay for waking a thread.
+constexpr int32_t kSmallestShare = 16;
+constexpr uint8_t kPageOfZeros[kPageBytes] = {};
+
+// A `cu_seqlens_q` that does not ascend can give a row to several requests. The first keeps it.
+std::vector<Tile> tiles_of(const Chunk& chunk) {
+  const Inputs& inputs = chunk.inputs;
+  std::vector<Tile> tiles;
+  int32_t rows_taken = 0;
+  const int32_t first = inputs.cu_seqlens_q ? 0 : chunk.first_row;
+  const int32_t end = inputs.cu_seqlens_q ? inputs.requests : first + chunk.rows;
+  for (int32_t request = first; request < end; ++request) {
+    for_each_tile_of(chunk, request, most_tile_rows(inputs.heads), [&](Tile tile) {
+      if (tile.first_row < rows_taken) return;
+      rows_taken = tile.first_row + tile.rows;
+      int32_t longest = 0;
+      for (int32_t row = tile.first_row; row < rows_taken; ++row) {
+        longest = max(longest, chunk.cut_length(row));
+      }
+      tile.pages = pages_to_score(chunk, longest);
+      tiles.push_back(tile);
+    });
+  }
+  return tiles;
+}
+
+template <class Scorer>
+[[gnu::always_inline]] inline void score_segment(const Chunk& chunk, const Segment& segment,
+                                                 Scorer& scorer) {
+  const Inputs& inputs = chunk.inputs;
+  const Tile& tile = segment.tile;
+  const int64_t first_head = int64_t{chunk.first_row + tile.first_row} * inputs.heads;
+  scorer.read_queries(inputs.q + first_head * kHeadSize, tile.rows, inputs.heads);
+  for (int32_t key = segment.first_key(); key < segment.end_key(); key += kPageKeys) {
+    const int32_t page = chunk.pages_of(tile.request)[key / kPageKeys];
+    const bool is_in_cache = page >= 0 && page < inputs.cache_pages;
+    scorer.read_page(is_in_cache ? inputs.cache + page * inputs.page_stride : kPageOfZeros);
+    for (int row = 0; row < tile.rows; ++row) {
+      if (key >= chunk.cut_length(tile.first_row + row)) continue;
+      scorer.score(row, inputs.heads, inputs.weights + first_head + row * inputs.heads,
+                   chunk.scores.row(tile.first_row + row) + key);
+    }
+  }
+  for (int row = 0; row < tile.rows; ++row) {
+    chunk.force_tokens(tile.first_row + row, segment.first_key(), segment.end_key(), 0, 1);
+  }
+}
+
+template <int kLanes, bool kHasFma>
+[[gnu::always_inline]] inline void score_share(const Chunk& chunk, const std::vector<Tile>& tiles,
+                                               const Share& share) {
+  using Scorer = PageScorer<kLanes, kHasFma>;
+  const std::unique_ptr<Scorer> scorer(new Scorer);
+  int32_t cost_before = 0;
+  for (const Tile& tile : tiles) {
+    const TileCost cost(tile, chunk.inputs.heads);
+    const Segment segment = share.cut(tile, cost, cost_before);
+    if (!segment.is_empty()) score_segment(chunk, segment, *scorer);
+    cost_before += cost.total();
+  }
+}
+
+#if defined(__x86_64__)
+[[gnu::target("avx2,fma")]] void score_with_avx2(const Chunk& chunk, const std::vector<Tile>& tiles,
+                                                 const Share& share) {
+  score_share<8, true>(chunk, tiles, share);
+}
+
+[[gnu::target("avx512bw,avx512vl,fma")]] void score_with_avx512(const Chunk& chunk,
+                                                                const std::vector<Tile>& tiles,
+                                                                const Share& share) {
+  score_share<16, true>(chunk, tiles, share);
+}
+#endif
+
+void score_vectorised(const Chunk& chunk, const std::vector<Tile>& tiles, const Share& share) {
+#if defined(__x86_64__)
+  static const Isa isa = widest_isa();
+  if (isa == Isa::kAvx512) return score_with_avx512(chunk, tiles, share);
+  if (isa == Isa::kAvx2) return score_with_avx2(chunk, tiles, share);
+#endif
+  score_share<4, false>(chunk, tiles, share);
+}
+
+}  // namespace
+
+void score_on_cpu(const Chunk& chunk, const CpuContext& cpu) {
+  for (int32_t row = 0; chunk.cut_lengths && row < chunk.rows; ++row) chunk.describe_row(row);
+  const std::vector<Tile> tiles = tiles_of(chunk);
+  int32_t total_cost = 0;
+  for (const Tile& tile : tiles) total_cost += TileCost(tile, chunk.inputs.heads).total();
+  const int workers = min(cpu.threads(), ceil_div(total_cost, kSmallestShare));
+  cpu.parallel_for(workers, 1, [&](int64_t begin, int64_t end) {
+    for (int worker = begin; worker < end; ++worker) {
+      score_vectorised(chunk, tiles, Share(total_cost, worker, workers));
+    }
+  });
+}
+
+}  // namespace dsa::indexer

@@ -1,0 +1,136 @@
+// The indexer on any device: scores a chunk of rows, selects from it, and goes on to the next.
+#include "kernels/indexer/indexer.h"
+
+#include <algorithm>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "kernels/indexer/schedule.h"
+#include "platform/refusal.h"
+#include "targets.h"
+
+namespace dsa::indexer {
+namespace {
+
+// The most that a selection's scores may take. With top-k's own scratch it stays under 512 MiB.
+constexpr int64_t kGpuScoreBytes = int64_t{496} << 20;
+constexpr int64_t kCpuScoreBytes = int64_t{64} << 20;
+static_assert(kCpuScoreBytes >= topk::kMaxWidth * sizeof(float), "a chunk holds at least a row");
+
+// Chunks are about equal, and hold whole tiles where they can.
+int32_t rows_of_a_chunk(const Params& params, int64_t score_bytes) {
+  const Inputs& inputs = params.inputs;
+  const int32_t most_pages =
+      params.k > 0 ? score_bytes / (kPageKeys * sizeof(float)) : kMaxChunkPages;
+  const int32_t most = min(kMaxChunkRows, most_pages / max(inputs.table_pages, 1));
+  if (inputs.rows <= most) return inputs.rows;
+  const int32_t tile_rows = min(most, most_tile_rows(inputs.heads));
+  const int32_t tiles = ceil_div(inputs.rows, tile_rows);
+  return ceil_div(tiles, ceil_div(tiles, most / tile_rows)) * tile_rows;
+}
+
+topk::Params selection_of(const Params& params, const Chunk& chunk) {
+  topk::Params selection;
+  selection.scores = chunk.scores.data;
+  selection.score_stride = chunk.scores.stride;
+  selection.rows = chunk.rows;
+  selection.width = params.inputs.width();
+  selection.k = params.k;
+  selection.lengths = chunk.cut_lengths;
+  selection.longest_uncut = params.k;
+  selection.out = {params.winners.row(chunk.first_row), params.winners.stride};
+  selection.offsets = params.offsets ? params.offsets + chunk.first_row : nullptr;
+  if (params.writes_slots) {
+    selection.is_paged = true;
+    selection.table = params.inputs.table;
+    selection.table_stride = params.inputs.table_stride;
+    selection.table_rows = params.inputs.requests;
+    selection.table_covers = params.inputs.width();
+    selection.page_bits = kPageBits;
+    selection.row_to_batch = chunk.row_requests;
+  }
+  return selection;
+}
+
+template <class Allocate, class Score, class Select>
+void run_in_chunks(const Params& params, int64_t score_bytes, Allocate allocate, Score score,
+                   Select select) {
+  const Inputs& inputs = params.inputs;
+  if (inputs.rows == 0) return;
+  const int32_t most_rows = rows_of_a_chunk(params, score_bytes);
+  Chunk chunk{.inputs = inputs, .scores = {}, .longest_unscored = params.k};
+  if (params.k > 0) {
+    const size_t row_bytes = inputs.width() * sizeof(float) + 2 * sizeof(int32_t);
+    chunk.scores = {static_cast<float*>(allocate(most_rows * row_bytes)), inputs.width()};
+    chunk.cut_lengths = reinterpret_cast<int32_t*>(chunk.scores.row(most_rows));
+    chunk.row_requests = chunk.cut_lengths + most_rows;
+  }
+  for (; chunk.first_row < inputs.rows; chunk.first_row += most_rows) {
+    chunk.rows = min(most_rows, inputs.rows - chunk.first_row);
+    if (params.k == 0) chunk.scores = {params.scores.row(chunk.first_row), params.scores.stride};
+    score(chunk);
+    if (params.k > 0) select(selection_of(params, chunk));
+  }
+}
+
+// Gives each chunk's top-k the scratch of the one before, so that it does not add up over a call.
+class RecyclingGpu final : public GpuContext {
+ public:
+  explicit RecyclingGpu(GpuContext& gpu) : GpuContext(gpu), gpu_(gpu) {}
+
+  void* scratch(size_t bytes) override {
+    const auto fits = [&](const Block& block) { return block.is_free && block.bytes >= bytes; };
+    const auto block = std::ranges::find_if(blocks_, fits);
+    if (block == blocks_.end()) return blocks_.emplace_back(Block{gpu_.scratch(bytes), bytes}).data;
+    block->is_free = false;
+    return block->data;
+  }
+
+  void recycle() {
+    for (Block& block : blocks_) block.is_free = true;
+  }
+
+ private:
+  struct Block {
+    void* data;
+    size_t bytes;
+    bool is_free = false;
+  };
+
+  GpuContext& gpu_;
+  std::vector<Block> blocks_;
+};
+
+}  // namespace
+
+void run_cpu(const Params& params, const CpuContext& cpu) {
+  std::unique_ptr<char[]> scratch;
+  run_in_chunks(
+      params, kCpuScoreBytes,
+      [&](size_t bytes) -> void* {
+        scratch.reset(new char[bytes]);
+        return scratch.get();
+      },
+      [&](const Chunk& chunk) { score_on_cpu(chunk, cpu); },
+      [&](const topk::Params& selection) { topk::run_cpu(selection, cpu); });
+}
+
+void run_gpu(const Params& params, GpuContext& gpu) {
+  if (std::string_view(gpu.device.target) != DSA_BUILT_TARGETS_INDEXER) {
+    refuse("the indexer runs on sm90 (H100, H200, H20, GH200) and on the CPU, but this GPU is ",
+           gpu.device.target, ". Top-k, rotary and the metadata copy run on it.");
+  }
+  if constexpr (DSA_HAS_DEVICE_CODE_INDEXER) {
+    RecyclingGpu for_topk(gpu);
+    run_in_chunks(
+        params, kGpuScoreBytes, [&](size_t bytes) { return gpu.scratch(bytes); },
+        [&](const Chunk& chunk) { score_on_sm90(chunk, gpu); },
+        [&](const topk::Params& selection) {
+          topk::run_gpu(selection, for_topk);
+          for_topk.recycle();
+        });
+  }
+}
+
+}  // namespace dsa::indexer

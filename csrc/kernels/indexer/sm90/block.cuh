@@ -1,0 +1,68 @@
+// What the warps of a scoring block share: its arguments, its roles and its shared memory.
+#pragma once
+
+#include "kernels/indexer/sm90/layout.h"
+#include "kernels/indexer/sm90/ring.cuh"
+
+namespace dsa::indexer {
+
+struct Launch {
+  CUtensorMap pages;
+  CUtensorMap single_queries;
+  CUtensorMap interleaved_queries;
+  Chunk chunk;
+};
+
+// The teams' warps come first, and then two that load.
+inline constexpr int kTeamWarps = kTeams * kTeamThreads / kWarpSize;
+inline constexpr int kPageLoader = kTeamWarps;
+inline constexpr int kQueryLoader = kTeamWarps + 1;
+
+// With `kIsDecode` every tile is one row. Such a block leaves room on its multiprocessor for one of
+// top-k's, which can then start early. The other kind takes every register.
+template <int kHeadCount, bool kIsDecodeOnly>
+struct alignas(kSwizzleBytes) BlockMemory {
+  static constexpr int kHeads = kHeadCount;
+  static constexpr bool kIsDecode = kIsDecodeOnly;
+  static constexpr int kColumns = kIsDecode ? kHeads : kTeamColumns;
+  // Registers move between whole warpgroups, so the loaders then fill one.
+  static constexpr int kThreads =
+      kTeams * kTeamThreads + (kIsDecode ? 2 * kWarpSize : kTeamThreads);
+  static constexpr int kStages = 7;
+
+  union {
+    uint8_t pages[kStages][kStepPages][kPageBufferBytes];
+    struct {
+      PackedTile tile_at[kMaxChunkRows];  // By its first row. Other entries have no rows.
+      int32_t lengths[kMaxChunkRows];
+    } scheduling;
+  };
+  // A tile takes the next buffer, or one for each team if it splits its rows.
+  uint8_t queries[kTeams][kColumns * kHeadSize];
+  float weights[kTeams][kColumns];
+
+  RingBarriers<kStages> page_ring;
+  RingBarriers<kTeams> query_ring;
+  int32_t warp_costs[kThreads / kWarpSize];
+  Assignment assignment;
+  PackedTile whole_tiles[kMaxChunkRows];  // A launch reserves only one for each of its rows.
+
+  static int bytes_for(int rows) {
+    return offsetof(BlockMemory, whole_tiles) + rows * sizeof(PackedTile);
+  }
+
+  template <class Visitor>
+  DSA_DEVICE void for_each_segment(Visitor visit) const {
+    assignment.for_each_segment(whole_tiles, [&](const Segment& segment) {
+      visit(Segment{known(segment.tile), segment.begin, segment.end});
+    });
+  }
+
+  // The same tile, with what this kind of block knows of it at compile time.
+  static DSA_DEVICE Tile known(Tile tile) {
+    if (kIsDecode) tile.rows = 1, tile.shares_keys = false;
+    return tile;
+  }
+};
+
+}  // namespace dsa::indexer

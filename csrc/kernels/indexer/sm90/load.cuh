@@ -1,0 +1,90 @@
+// The two warps that feed a block's teams. Each runs ahead as far as its ring allows.
+#pragma once
+
+#include "kernels/indexer/sm90/block.cuh"
+
+namespace dsa::indexer {
+
+// The blocks bring the start of each request's table into L2 while they make the schedule. This is
+// a lane's line of it, or null.
+DSA_DEVICE const int32_t* table_line_to_prefetch(const Chunk& chunk) {
+  const uint32_t line = lane_index() * gridDim.x + blockIdx.x, requests = chunk.inputs.requests;
+  if (requests == 0) return nullptr;
+  const uint32_t column = line / requests * (kLineBytes / sizeof(int32_t));
+  return column < chunk.inputs.table_pages ? chunk.pages_of(line % requests) + column : nullptr;
+}
+
+template <class Memory>
+DSA_DEVICE void load_pages(const Launch& launch, Memory& memory) {
+  constexpr int kStepsOfAWarp = kWarpSize / kStepPages;
+  RingCursor<Memory::kStages> stage;
+  memory.for_each_segment([&](const Segment& segment) {
+    const uint64_t policy = cache_policy(segment.tile.shares_keys);
+    const int32_t* table = launch.chunk.pages_of(segment.tile.request);
+    // A lane for each page. The missing half of a tile's last step is a page outside the cache.
+    const auto look_up = [&](int32_t first_step) {
+      const int32_t column = first_step * kStepPages + lane_index();
+      return column * kPageKeys < segment.end_key() ? table[column] : -1;
+    };
+    int32_t next_pages = look_up(segment.begin);
+#pragma unroll 1
+    for (int32_t step = segment.begin; step < segment.end; step += kStepsOfAWarp) {
+      const int32_t pages = next_pages;
+      next_pages = look_up(step + kStepsOfAWarp);
+#pragma unroll 1
+      for (int i = 0; i < min(kStepsOfAWarp, segment.end - step); ++i, stage.advance()) {
+        const int32_t even = shuffle(pages, 2 * i), odd = shuffle(pages, 2 * i + 1);
+        memory.page_ring.wait_until_empty(stage);
+        if (is_elected()) {
+          const uint32_t barrier = memory.page_ring.expect(stage, kStepPages * kPageBytes);
+          copy_box(memory.pages[stage.index][0], launch.pages, even, barrier, policy);
+          copy_box(memory.pages[stage.index][1], launch.pages, odd, barrier, policy);
+        }
+      }
+    }
+  });
+}
+
+template <class Memory>
+DSA_DEVICE void load_queries(const Launch& launch, Memory& memory) {
+  constexpr int kQueryBytes = Memory::kHeads * kHeadSize;
+  constexpr int kWeightBytes = Memory::kHeads * sizeof(float);
+  const Chunk& chunk = launch.chunk;
+  RingCursor<kTeams> buffer;
+  memory.for_each_segment([&](const Segment& segment) {
+    const int tile_rows = segment.tile.rows,
+              team_rows = TileShape(tile_rows, Memory::kHeads).team_rows;
+    const int box_rows = rows_of_a_box(team_rows);
+    const CUtensorMap& map = box_rows == 1 ? launch.single_queries : launch.interleaved_queries;
+#pragma unroll 1
+    for (int first = 0; first < tile_rows; first += team_rows, buffer.advance()) {
+      memory.query_ring.wait_until_empty(buffer);
+      if (is_elected()) {
+        const int32_t row = chunk.first_row + segment.tile.first_row + first;
+        const int weight_bytes = min(team_rows, tile_rows - first) * kWeightBytes;
+        const uint32_t barrier =
+            memory.query_ring.expect(buffer, team_rows * kQueryBytes + weight_bytes);
+#pragma unroll 1
+        for (int i = 0; i < team_rows; i += box_rows) {
+          copy_box(memory.queries[buffer.index] + i * kQueryBytes, map, row + i, barrier,
+                   cache_policy(true));
+        }
+        copy_bytes(memory.weights[buffer.index], chunk.inputs.weights + row * Memory::kHeads,
+                   weight_bytes, barrier);
+      }
+      warp_sync();
+    }
+  });
+}
+
+// The blocks' query loaders share this among them.
+DSA_DEVICE void describe_rows(const Chunk& chunk) {
+  if (!chunk.cut_lengths) return;
+#pragma unroll 1
+  for (int row = blockIdx.x * kWarpSize + lane_index(); row < chunk.rows;
+       row += gridDim.x * kWarpSize) {
+    chunk.describe_row(row);
+  }
+}
+
+}  // namespace dsa::indexer

@@ -1,0 +1,112 @@
+// Scoring on sm90: one block for each multiprocessor. docs/indexer.md walks through it.
+#include <cudaTypedefs.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "kernels/indexer/sm90/assign.cuh"
+#include "kernels/indexer/sm90/load.cuh"
+#include "kernels/indexer/sm90/team.cuh"
+#include "platform/runtime.cuh"
+
+namespace dsa::indexer {
+
+// A block of three warpgroups starts with 168 registers a thread, and then divides them so.
+inline constexpr int kTeamRegisters = 232;
+inline constexpr int kLoaderRegisters = 40;
+
+template <class Memory>
+DSA_KERNEL(Memory::kThreads, Memory::kIsDecode ? 2 : 1)
+void indexer_score(const __grid_constant__ Launch launch) {
+  extern __shared__ __align__(kSwizzleBytes) unsigned char swizzled_memory[];
+  // Through a shuffle, or the assembler would derive the address again in every loop.
+  Memory& memory = *static_cast<Memory*>(
+      __cvta_shared_to_generic(read_lane(shared_address(swizzled_memory), 0)));
+  const Chunk& chunk = launch.chunk;
+  const int warp = read_lane(warp_index(), 0);
+
+  // All that needs no global memory overlaps the end of the kernel before.
+  const int32_t* table_line = warp == 1 ? table_line_to_prefetch(chunk) : nullptr;
+  if (warp == kPageLoader) {
+    memory.page_ring.open(kTeamWarps);
+    if (is_elected()) prefetch_map(launch.pages);
+  } else if (warp == kQueryLoader) {
+    memory.query_ring.open(kTeamWarps);
+    if (is_elected()) {
+      prefetch_map(launch.single_queries);
+      if (!Memory::kIsDecode) prefetch_map(launch.interleaved_queries);
+    }
+  }
+  clear_assignment(chunk, memory);
+  __syncthreads();
+  wait_for_prior_kernels();
+  release_next_kernel();
+  if (table_line) asm volatile("prefetch.global.L2 [%0];" ::"l"(table_line));
+  assign(chunk, memory);
+
+  if (warp < kTeamWarps) {
+    if constexpr (!Memory::kIsDecode) {
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kTeamRegisters));
+    }
+    Team<Memory>(chunk, memory, warp / (kTeamWarps / kTeams)).run();
+  } else {
+    if constexpr (!Memory::kIsDecode) {
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLoaderRegisters));
+    }
+    if (warp == kPageLoader) {
+      load_pages(launch, memory);
+    } else if (warp == kQueryLoader) {
+      load_queries(launch, memory);
+      describe_rows(chunk);
+    }
+  }
+}
+
+namespace {
+
+// The runtime finds the driver's function, so that the library need not link the driver.
+CUtensorMap map_of(const TensorBox& tensor) {
+  static const auto encode = [] {
+    void* function = nullptr;
+    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
+    if (!function) throw std::runtime_error("dsa_kernels: the driver lacks cuTensorMapEncodeTiled");
+    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+  }();
+  constexpr uint32_t kEveryElement[] = {1, 1, 1, 1};
+  CUtensorMap map;
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 4, const_cast<void*>(tensor.data), tensor.sizes,
+             tensor.strides, tensor.box, kEveryElement, CU_TENSOR_MAP_INTERLEAVE_NONE,
+             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status == CUDA_SUCCESS) return map;
+  throw std::runtime_error("dsa_kernels: describing a tensor failed with the driver's error " +
+                           std::to_string(status));
+}
+
+template <int kHeads, bool kIsDecode>
+void launch_scoring(const Chunk& chunk, const GpuContext& gpu) {
+  using Memory = BlockMemory<kHeads, kIsDecode>;
+  static_assert(sizeof(Memory) <= 227 * 1024);
+  Launch arguments{.pages = map_of(page_box(chunk.inputs)),
+                   .single_queries = map_of(query_box(chunk.inputs, 1)),
+                   .chunk = chunk};
+  if (!kIsDecode) arguments.interleaved_queries = map_of(query_box(chunk.inputs, kQuadLanes));
+  const LaunchShape shape{dim3(gpu.device.multiprocessors), dim3(Memory::kThreads),
+                          Memory::bytes_for(chunk.rows)};
+  launch<indexer_score<Memory>>(shape, gpu, arguments);
+}
+
+template <int kHeads>
+void launch_scoring(const Chunk& chunk, const GpuContext& gpu) {
+  chunk.inputs.cu_seqlens_q ? launch_scoring<kHeads, false>(chunk, gpu)
+                            : launch_scoring<kHeads, true>(chunk, gpu);
+}
+
+}  // namespace
+
+void score_on_sm90(const Chunk& chunk, const GpuContext& gpu) {
+  chunk.inputs.heads == 64 ? launch_scoring<64>(chunk, gpu) : launch_scoring<32>(chunk, gpu);
+}
+
+}  // namespace dsa::indexer

@@ -1,0 +1,118 @@
+"""The indexer in plain PyTorch."""
+
+import torch
+from torch import Tensor
+
+from dsa_kernels.reference._topk import row_to_batch, topk
+
+HEAD_SIZE = 128
+PAGE_KEYS = 64
+_SCALES_OFFSET = PAGE_KEYS * HEAD_SIZE
+
+
+def pack_indexer_cache(keys: Tensor, scales: Tensor) -> Tensor:
+    """A cache of float8_e4m3fn keys `[pages, 64, 128]` and their fp32 scales `[pages, 64]`."""
+    parts = (keys.flatten(1).view(torch.uint8), scales.contiguous().view(torch.uint8))
+    return torch.cat(parts, dim=1)
+
+
+def requests_of_rows(
+    page_table: Tensor, lengths: Tensor, cu_seqlens_q: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Each row's request, and whether it has one."""
+    if cu_seqlens_q is None:
+        requests = torch.arange(len(lengths), device=lengths.device)
+    else:
+        requests = row_to_batch(cu_seqlens_q.contiguous(), len(lengths)).long()
+    return requests, (requests >= 0) & (requests < len(page_table))
+
+
+def _cut_lengths(page_table: Tensor, lengths: Tensor, is_held: Tensor) -> Tensor:
+    return torch.where(is_held, lengths.clamp(0, page_table.shape[1] * PAGE_KEYS), 0)
+
+
+def _gather(cache: Tensor, pages: Tensor) -> tuple[Tensor, Tensor]:
+    """The keys and scales of some pages, in fp64. A page outside the cache counts as zeros."""
+    is_inside = (pages >= 0) & (pages < len(cache))
+    data = cache[torch.where(is_inside, pages, 0)].flatten(1) * is_inside[:, None]
+    keys = data[:, :_SCALES_OFFSET].view(torch.float8_e4m3fn).double().view(-1, HEAD_SIZE)
+    return keys, data[:, _SCALES_OFFSET:].view(torch.float32).double().flatten()
+
+
+def indexer_scores(
+    q: Tensor,
+    weights: Tensor,
+    cache: Tensor,
+    page_table: Tensor,
+    lengths: Tensor,
+    *,
+    cu_seqlens_q: Tensor | None = None,
+) -> Tensor:
+    """What `dsa_kernels.indexer_scores` returns, but summed in fp64, and -inf past each length."""
+    requests, is_held = requests_of_rows(page_table, lengths, cu_seqlens_q)
+    lengths = _cut_lengths(page_table, lengths, is_held)
+    scores = torch.full((len(q), page_table.shape[1] * PAGE_KEYS), -torch.inf, device=q.device)
+    for request in set(requests[lengths > 0].tolist()):
+        rows = (requests == request).nonzero().flatten()
+        pages = -(-int(lengths[rows].max()) // PAGE_KEYS)
+        keys, scales = _gather(cache, page_table[request, :pages])
+        for row, length in zip(rows.tolist(), lengths[rows].tolist(), strict=True):
+            dots = q[row].double() @ keys[:length].T
+            scores[row, :length] = weights[row].double() @ dots.relu() * scales[:length]
+    return scores
+
+
+def indexer_select(
+    scores: Tensor,
+    page_table: Tensor,
+    lengths: Tensor,
+    k: int,
+    *,
+    cu_seqlens_q: Tensor | None = None,
+    slots: bool = False,
+    offsets: Tensor | None = None,
+    sink_tokens: int = 0,
+    local_tokens: int = 0,
+) -> Tensor:
+    """What `dsa_kernels.indexer_topk` returns, given the scores."""
+    requests, is_held = requests_of_rows(page_table, lengths, cu_seqlens_q)
+    lengths = _cut_lengths(page_table, lengths.long(), is_held)
+    positions = torch.arange(scores.shape[1], device=scores.device)
+    is_forced = (positions < sink_tokens) | (positions >= lengths[:, None] - local_tokens)
+    return topk(
+        scores.masked_fill(is_forced, torch.inf),
+        k,
+        lengths=lengths,
+        offsets=offsets,
+        page_table=page_table if slots else None,
+        page_size=PAGE_KEYS,
+        table_rows=requests,
+    )
+
+
+def indexer_topk(
+    q: Tensor,
+    weights: Tensor,
+    cache: Tensor,
+    page_table: Tensor,
+    lengths: Tensor,
+    k: int,
+    *,
+    cu_seqlens_q: Tensor | None = None,
+    slots: bool = False,
+    offsets: Tensor | None = None,
+    sink_tokens: int = 0,
+    local_tokens: int = 0,
+) -> Tensor:
+    """What `dsa_kernels.indexer_topk` returns, wherever its rounding changes no winner."""
+    return indexer_select(
+        indexer_scores(q, weights, cache, page_table, lengths, cu_seqlens_q=cu_seqlens_q),
+        page_table,
+        lengths,
+        k,
+        cu_seqlens_q=cu_seqlens_q,
+        slots=slots,
+        offsets=offsets,
+        sink_tokens=sink_tokens,
+        local_tokens=local_tokens,
+    )

@@ -1,0 +1,163 @@
+"""What the indexer refuses, and what check mode finds."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+import dsa_kernels
+from dsa_kernels import BadValueError, UnsupportedError
+from helpers.backends import BACKENDS
+from helpers.indexer_batches import POISON, has_sm90, make_batch, needs_sm90, on_each_device
+
+K = 8
+
+
+def small_batch(device="cpu"):
+    return make_batch([(3, 100), (1, 70)], 32, device)
+
+
+def misaligned(cache):
+    return cache.new_zeros(cache.numel() + 1)[1:].view_as(cache)
+
+
+WRONG_INPUTS = [
+    ("q", lambda q: q.float(), "must have dtype float8_e4m3fn, but has float32"),
+    ("q", lambda q: q.view(torch.float8_e5m2), "must have dtype float8_e4m3fn"),
+    ("q", lambda q: q[:, :16], r"must have shape \[rows, 32 or 64, 128\]"),
+    ("q", lambda q: q[..., :64], "must have shape"),
+    ("q", lambda q: q[0], "must have shape"),
+    ("q", lambda q: q[:1].expand(2**40, -1, -1), "must have at most 2097152 rows"),
+    ("weights", lambda w: w.bfloat16(), "must have dtype float32"),
+    ("weights", lambda w: w[:3], r"must have shape \[4, 32\]"),
+    ("weights", lambda w: w[..., None], "must have shape"),
+    ("cache", lambda c: c.view(torch.int8), "must have dtype uint8"),
+    ("cache", lambda c: c[:, :8192], r"must have shape \[pages, 8448\] or"),
+    ("cache", lambda c: c.view(-1, 64, 132), "must have shape"),
+    ("cache", lambda c: c[:0], "must have from 1 to"),
+    ("cache", lambda c: c.new_zeros(5, 8456)[:, :8448], "must have contiguous pages"),
+    ("cache", lambda c: c.new_zeros(5, 64, 1, 144)[..., :132], "must have contiguous pages"),
+    ("cache", lambda c: c[:1].expand(5, -1), "must have contiguous pages that do not overlap"),
+    ("cache", misaligned, "must start at a multiple of 16 bytes"),
+    ("page_table", lambda t: t[0], "must be 2-D"),
+    ("page_table", lambda t: t.float(), "must have dtype int32"),
+    ("page_table", lambda t: t[:, :1].long().expand(2, 2**40), "must have at most"),
+    ("lengths", lambda n: n[:3], r"must have shape \[4\]"),
+    ("lengths", lambda n: n[:1].long().expand(2**40), r"must have shape \[4\]"),
+    ("lengths", lambda n: n.float(), "must have dtype int32"),
+    ("cu_seqlens_q", lambda b: b[:2], r"must have shape \[3\]"),
+    ("cu_seqlens_q", lambda b: b.short(), "must have dtype int32"),
+]
+
+
+@pytest.mark.parametrize("is_checking", [False, True])
+@pytest.mark.parametrize(("name", "spoil", "message"), WRONG_INPUTS)
+def test_a_wrong_input_is_named_and_nothing_is_written(
+    name, spoil, message, is_checking, monkeypatch
+):
+    monkeypatch.setattr(dsa_kernels._check, "ENABLED", is_checking)
+    batch = small_batch()
+    batch = replace(batch, **{name: spoil(getattr(batch, name))})
+    scores, winners = torch.full((4, 192), float(POISON)), torch.full((4, K), POISON).int()
+    for call in (
+        batch.scores,
+        lambda: batch.scores(out=scores),
+        lambda: batch.topk(K),
+        lambda: batch.topk(K, out=winners),
+    ):
+        with pytest.raises(UnsupportedError, match=f"{name} {message}"):
+            call()
+    assert (scores == POISON).all() and (winners == POISON).all()
+
+
+def test_wrong_options():
+    batch, vector = small_batch(), torch.zeros(4).int()
+    for message, call in [
+        ("k must be from 1 to 2048", lambda: batch.topk(0)),
+        ("k must be from 1 to 2048", lambda: batch.topk(2049)),
+        ("sink_tokens must be at least 0", lambda: batch.topk(K, sink_tokens=-1)),
+        ("local_tokens must be at least 0", lambda: batch.topk(K, local_tokens=-1)),
+        ("local_tokens", lambda: batch.topk(K, local_tokens=1.5)),
+        ("offsets must be None when slots", lambda: batch.topk(K, slots=True, offsets=vector)),
+        ("offsets must have shape", lambda: batch.topk(K, offsets=vector[:3])),
+        ("out must have k = 8", lambda: batch.topk(K, out=torch.zeros(4, 9).int())),
+        ("out must have shape", lambda: batch.topk(K, out=torch.zeros(5, K).int())),
+        ("out must have dtype int32", lambda: batch.topk(K, out=torch.zeros(4, K).long())),
+        ("out must not repeat", lambda: batch.topk(K, out=torch.zeros(K).int().expand(4, K))),
+        (r"out must have shape \[4, 192\]", lambda: batch.scores(out=torch.zeros(4, 100))),
+        ("out must have stride 1", lambda: batch.scores(out=torch.zeros(192, 4).T)),
+        ("page_table must have a row for each", replace(batch, cu_seqlens_q=None).scores),
+    ]:
+        with pytest.raises(UnsupportedError, match=message):
+            call()
+    with pytest.raises(TypeError, match="lengths must be a tensor, but is list"):
+        replace(batch, lengths=[1, 2, 3, 4]).scores()
+    with pytest.raises(TypeError, match="offsets must be a tensor or None, but is int"):
+        batch.topk(K, offsets=3)
+
+
+def test_a_refusal_comes_before_the_output_is_allocated():
+    """These scores would take 4 TiB."""
+    q, weights, cache, table, lengths = make_batch([(1, 10)], 32).tensors
+    rows, wide = 2**16, table[:, :1].repeat(1, 2**18)
+    q, weights = q.expand(rows, -1, -1), weights.expand(rows, -1)
+    with pytest.raises(UnsupportedError, match="lengths must have shape"):
+        dsa_kernels.indexer_scores(q, weights, cache, wide.expand(rows, -1), lengths)
+
+
+@pytest.mark.parametrize("name", ["weights", "cache", "page_table", "lengths", "cu_seqlens_q"])
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_sm90)])
+def test_a_tensor_on_another_device(name, device):
+    batch = small_batch(device)
+    with pytest.raises(UnsupportedError, match=f"{name} must be on the device of q"):
+        replace(batch, **{name: getattr(batch, name).cpu()}).topk(K)
+
+
+@pytest.mark.parametrize("other", [each.as_param() for each in BACKENDS if each.name != "cpu"])
+def test_any_other_gpu_is_refused_and_keeps_its_topk(other):
+    if other.device == "cuda" and has_sm90():
+        pytest.skip("the GPU is sm90")
+    batch, out = small_batch(other.device), torch.full((4, K), POISON, device=other.device).int()
+    with other.active():
+        for call in (batch.scores, lambda: batch.topk(K, out=out)):
+            with pytest.raises(UnsupportedError, match=r"indexer runs on sm90 .* but this GPU is"):
+                call()
+        assert dsa_kernels.topk(batch.weights, 1).flatten().equal(batch.weights.argmax(1).int())
+    assert (out == POISON).all()
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    ("name", "index", "value", "message"),
+    [
+        ("lengths", 1, -1, "at least 0, but is -1 in row 1"),
+        ("lengths", 3, 193, "at most the page table's 192 slots, but is 193 in row 3"),
+        ("lengths", 0, 2**32 + 5, "at most the page table's 192 slots, but is 4294967301"),
+        ("page_table", (1, 1), 5, "one of the cache's 5 pages .* but is 5 in row 3"),
+        ("page_table", (0, 0), -1, "one of the cache's 5 pages .* but is -1 in row 0"),
+        ("page_table", (0, 1), 2**32, "one of the cache's 5 pages"),
+        ("cu_seqlens_q", 2, 5, "from 0 to the 4 rows of q, but is 5 in entry 2"),
+        ("cu_seqlens_q", 2, 2, "in ascending order"),
+    ],
+)
+def test_check_mode_finds_a_wild_value(device, name, index, value, message, monkeypatch):
+    batch = small_batch(device)
+    wild = getattr(batch, name).long()
+    wild[index] = value
+    batch = replace(batch, **{name: wild})
+    batch.topk(K)
+    monkeypatch.setattr(dsa_kernels._check, "ENABLED", True)
+    for call in (batch.scores, lambda: batch.topk(K)):
+        with pytest.raises(BadValueError, match=f"{name} must be {message}"):
+            call()
+
+
+def test_check_mode_passes_padding_and_finds_a_wild_offset(monkeypatch):
+    batch = small_batch()
+    batch.cu_seqlens_q[2], batch.lengths[3] = 3, -7
+    expected = batch.topk(K)
+    monkeypatch.setattr(dsa_kernels._check, "ENABLED", True)
+    assert torch.equal(batch.topk(K, offsets=torch.zeros(4).int()), expected)
+    for offset in (-1, 2**31 - 50):
+        with pytest.raises(BadValueError, match="offsets must be such that"):
+            batch.topk(K, offsets=torch.full((4,), offset))
