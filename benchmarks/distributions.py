@@ -82,10 +82,12 @@ def ladder(normal: Tensor) -> Tensor:
 
 
 def plateau(normal: Tensor) -> Tensor:
-    """Zeros, with 1,500 scores 1, 2, 4 ... 2^30 floats away: the most rounds that bins can take."""
+    """One score, and 1,500 others 1, 2, 4 ... 2^30 floats away: the most rounds of narrowing."""
     distances = 2 ** torch.randint_like(normal, 31, dtype=torch.int32)
     is_outlier = torch.rand_like(normal) < 1500 / normal.shape[-1]
-    return torch.where(is_outlier, distances.view(torch.float32).copysign(normal), 0)
+    # Counted from zero. With these bits, the plateau is the lowest key of no bin.
+    floats = 0x55555 + is_outlier * torch.where(normal < 0, -distances, distances)
+    return floats.abs().view(torch.float32).copysign(floats)
 
 
 HARD: dict[str, Distribution] = {

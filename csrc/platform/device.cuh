@@ -14,6 +14,8 @@
 //                              outside [begin, end) is not accessed, and is unspecified. Only the
 //                              first may lie before it, and only with kMayStartEarly
 //   computed_once              a global address, computed here rather than again at each use
+//   prefetch                   asks for 64 bytes to be brought to L2. It is no access, and so may
+//                              come before wait_for_prior_kernels()
 //   copy_word_async            4 bytes from global to shared memory, there after
 //                              wait_for_async_copies()
 //   increment                  an atomic on shared memory, which may be skipped if not `needed`
@@ -25,6 +27,7 @@
 //   count_event                for tests: only the emulator counts, once for each block
 //   wait_for_prior_kernels     must precede every access to global memory
 //   release_next_kernel        lets the next kernel be scheduled; only after that wait
+//   drop_cached_lines          later loads see what has reached L2. For overlap.cuh
 //
 // Where kHasClusters, the blocks of a cluster run at the same time and can message each other:
 //

@@ -1,4 +1,4 @@
-// Keeps a short kernel's address arithmetic ahead of its wait for the kernel before it.
+// Ways for a kernel to overlap more of the one before it.
 #pragma once
 
 #include "platform/device.cuh"
@@ -11,6 +11,16 @@ namespace dsa {
 template <class... Pointees>
 DSA_DEVICE void wait_for_prior_kernels_with(Pointees*... addresses) {
   if ((reinterpret_cast<uintptr_t>(addresses) & ...) != UINTPTR_MAX) wait_for_prior_kernels();
+}
+
+// A kernel calls these two, first and last, in place of wait_for_prior_kernels() to run beside the
+// one before it. That one must release it only after its own wait, so that their inputs are ready,
+// and neither may touch what the other writes.
+DSA_DEVICE void start_beside_prior_kernel() { drop_cached_lines(); }
+
+// The next kernel waits for this one alone, so this one must not end first.
+DSA_DEVICE void end_after_prior_kernel() {
+  if (blockIdx.x == gridDim.x - 1) wait_for_prior_kernels();
 }
 
 }  // namespace dsa

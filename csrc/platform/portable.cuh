@@ -10,6 +10,8 @@ DSA_DEVICE T* computed_once(T* global) {
   return global;
 }
 
+DSA_DEVICE void prefetch(const void*) {}
+
 DSA_DEVICE void copy_word_async(uint32_t* shared, const void* global) {
   *shared = *static_cast<const uint32_t*>(global);
 }
@@ -26,5 +28,6 @@ DSA_DEVICE float max_or_nan(float a, float b) {
 
 DSA_DEVICE void wait_for_prior_kernels() {}
 DSA_DEVICE void release_next_kernel() {}
+DSA_DEVICE void drop_cached_lines() {}
 
 }  // namespace dsa

@@ -21,31 +21,35 @@ DSA_DEVICE bool is_moderate(uint32_t key) {
 
 // A key's digit is its bits from `shift` up. Each digit of a range has a bin, and the two end bins
 // take all other keys. A round narrows any range by seven bits or more, so five rounds leave a
-// single key.
+// single key. The range's lowest key has a bin to itself, since that is where plateaus usually lie:
+// relu's zeros, and a mask's -inf.
 class KeyBins {
  public:
+  static constexpr uint32_t kLowestBin = kLastBin - 1;
+
   // The range starts at a number, not at NaN.
   DSA_DEVICE explicit KeyBins(KeyRange keys) {
     shift = max(bit_width(keys.highest - keys.lowest) - 8, 0);
-    if ((keys.highest >> shift) - (keys.lowest >> shift) >= kBins - 2) ++shift;
+    if ((keys.highest >> shift) - (keys.lowest >> shift) >= kBins - 3) ++shift;
     digit_of_bin_0 = (keys.highest >> shift) + 1;
     above = min(keys.highest | low_mask(), UINT32_MAX - 1) + 1;
-    below = score_of(max(keys.lowest & ~low_mask(), order_key(-INFINITY) + 1) - 1);
+    lowest = score_of(max(keys.lowest, order_key(-INFINITY)));
   }
 
   DSA_DEVICE bool separate_all_keys() const { return shift == 0; }
 
-  // The keys of any bin but the two end ones. Above infinity, only NaN's key can occur.
+  // The keys of a digit's bin. Above infinity, only NaN's key can occur.
   DSA_DEVICE KeyRange keys_of(uint32_t bin) const {
-    const uint32_t lowest = (digit_of_bin_0 - bin) << shift;
-    return {lowest > order_key(INFINITY) ? UINT32_MAX : lowest, lowest | low_mask()};
+    const uint32_t first = (digit_of_bin_0 - bin) << shift;
+    return {first > order_key(INFINITY) ? UINT32_MAX : first, first | low_mask()};
   }
 
   // Keys are counted from that of zero here, which makes a positive score's bits its key.
   DSA_DEVICE uint32_t operator()(float score) const {
-    const int32_t bits = bit_cast<int32_t>(max_or_nan(score, below));
+    const int32_t bits = bit_cast<int32_t>(max_or_nan(score, lowest));
     const int32_t key = min<int32_t>(bits < 0 ? INT32_MIN - bits : bits, above - kKeyOfZero);
-    return digit_of_bin_0 - (kKeyOfZero >> shift) - (key >> shift);
+    const uint32_t bin = digit_of_bin_0 - (kKeyOfZero >> shift) - (key >> shift);
+    return score < lowest ? kLastBin : score == lowest ? kLowestBin : bin;
   }
 
  private:
@@ -53,9 +57,8 @@ class KeyBins {
 
   int shift;
   uint32_t digit_of_bin_0;
-  // The lowest key of bin 0, and the highest score of the last bin. Scores are clamped to them.
-  uint32_t above;
-  float below;
+  uint32_t above;  // The lowest key of bin 0.
+  float lowest;
 };
 
 // Equal steps of score, in two instructions. NaN saturates to bin 0.

@@ -47,7 +47,7 @@ DSA_DEVICE Boundary narrow(const CandidateList<Score>& candidates, Group& group,
     const KeyBins bins(range);
     count_candidates(workspace, candidates, bins);
     boundary = find_boundary(workspace, group, candidates.end - candidates.begin, k);
-    if (bins.separate_all_keys()) break;
+    if (bins.separate_all_keys() || boundary.bin == KeyBins::kLowestBin) break;
     range = bins.keys_of(boundary.bin);
   }
   return boundary;

@@ -40,6 +40,8 @@ def random_topk(device):
     rows = log_uniform(1, 300)
     most_scores = 2**24 if random.random() < 0.1 else 2**21
     width = log_uniform(4096, min(most_scores // rows, 2**20))
+    if random.random() < 0.05:  # A batch whose launches run side by side.
+        rows, width = random.randint(133, 300), random.randint(33_000, 50_000)
 
     def window():
         start = random.choice([0, random.randrange(64)])

@@ -84,5 +84,11 @@ def test_each_remedy(paths_taken, kind, paths):
     assert paths <= paths_taken(misleading_row(kind, block_count=16 if has_clusters else 1))
 
 
+def test_a_plateau_at_the_bottom_of_its_bin_takes_one_round(paths_taken):
+    row = torch.zeros(16_000)
+    row[::20] = torch.rand(800) ** 8  # Many are close enough to zero to share its first bin.
+    assert paths_taken(row) == {"narrowing 1"}
+
+
 def test_every_round_of_narrowing(paths_taken):
     assert paths_taken(plateau(torch.randn(16_000))) == set(PATHS[5:])

@@ -84,7 +84,28 @@ def test_runs_on_the_current_stream_without_waiting(gpu_topk_backend, rows):
         out.assert_holds(batch.expected)
 
 
-@pytest.mark.parametrize("rows", [1, 8, 150])
+@pytest.mark.parametrize("rows", [150, 300])
+@pytest.mark.parametrize("in_graph", [False, True])
+def test_launches_that_run_side_by_side_act_as_one(gpu_topk_backend, rows, in_graph):
+    """The short rows see fresh scores, and the next kernel waits for the straggler too."""
+    k, lengths = 64, int32([2**22, *[500] * (rows - 1)], "cuda")
+    row = torch.randn(2**22, device="cuda")
+    scores, out = row.expand(rows, -1), Output(rows, k, "cuda")
+    seen = torch.empty(20, rows, k, dtype=torch.int32, device="cuda")
+    expected = [reference.topk(sign * scores[:2], k, lengths=lengths[:2]) for sign in (-1, 1)]
+
+    def chain():
+        for copy in seen:
+            row.neg_()
+            dsa_kernels.topk(scores, k, lengths=lengths, out=out.tensor)
+            torch.add(out.tensor, 0, out=copy)
+
+    (capture(chain).replay if in_graph else chain)()
+    for step, copy in enumerate(seen):
+        assert_same_rows(copy, expected[step % 2][[0, *[1] * (rows - 1)]])
+
+
+@pytest.mark.parametrize("rows", [1, 8, 150, 300])
 @pytest.mark.parametrize("in_graph", [False, True])
 def test_waits_for_the_kernel_before_it(gpu_topk_backend, rows, in_graph):
     """Our kernels let the next launch start early, so each must wait before it reads or writes."""

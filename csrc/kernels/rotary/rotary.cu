@@ -104,6 +104,7 @@ void rotary_heads(const LaunchPlan plan) {
   char* const to_slot_0 = buffer.data ? buffer.at(0, first_head) + offset : nullptr;
   const char* const slot_address = plan.slots.at(token);
 
+  if (group == 0 && chunk == 0) prefetch(position_address);
   if constexpr (kIsInPlace) {
     wait_for_prior_kernels_with(in, position_address, cosines);
   } else {

@@ -65,9 +65,19 @@ DSA_DEVICE PartAssignment assign_part(const Split& split, bool parts_start_first
   const int own_row = parts_start_first ? block - split.total_parts : block;
   const bool has_row = own_row >= 0 && own_row < params.rows;
   const PartAssignment nothing{-1, {}, 0}, whole_row{own_row, {0, 1}, 0};
-  int own_length = params.width;
-  if (has_row && params.lengths)
-    own_length = min(own_length, load_constant(params.lengths + own_row));
+  const auto length_of = [&](int row) {
+    return params.lengths ? min(params.width, load_constant(params.lengths + row)) : params.width;
+  };
+
+  // With parts enough for every row, a block needs only its own row's length.
+  if (split.total_parts == params.rows * kTuning.most_parts) {
+    const int row = has_row ? own_row : part / kTuning.most_parts;
+    if (length_of(row) < split.from_length) return has_row ? whole_row : nothing;
+    if (has_row) return nothing;
+    return {row, {row * kTuning.most_parts, kTuning.most_parts}, part % kTuning.most_parts};
+  }
+
+  const int own_length = has_row ? length_of(own_row) : params.width;
   if (own_length < split.from_length) return whole_row;
 
   LongRows long_rows(split, workspace);

@@ -5,9 +5,11 @@
 
 #include "kernels/topk/assign_parts.cuh"
 #include "kernels/topk/jobs.cuh"
+#include "kernels/topk/launch_plan.cuh"
 #include "kernels/topk/schedule.cuh"
 #include "kernels/topk/sort.cuh"
 #include "kernels/topk/values.cuh"
+#include "platform/overlap.cuh"
 #include "select/select.cuh"
 #include "targets.h"
 
@@ -35,8 +37,10 @@ struct Launch {
   int buffer_capacity;
 
   int cluster_bits = 0;
-  bool cluster_for_each_row = false;
-  int resident_blocks = 0;
+  Duty duty = Duty::kClusterForEachRow;
+  int schedules = 0;
+  int most_stragglers = 0;     // Of a schedule.
+  int prefetched_entries = 0;  // Of the page table, by each block.
 };
 
 template <class Job, select::BlockGroup Group>
@@ -68,17 +72,33 @@ void topk_single(const Launch<WholeRows<Score>> launch) {
   run_row(launch, workspace, blockIdx.x, single, gridDim.x >= kTuning.coarse_sample_rows);
 }
 
-// The same for many rows that are all short. With half the registers, twice the blocks overlap.
+// Whether a row is a direct slice at any alignment.
+DSA_DEVICE bool is_short(const Params& params, int row) {
+  return uncut_length(params, row) <= select::kMaxCandidates - 8;
+}
+
+template <class Score>
+struct ShortLaunch {
+  WholeRows<Score> job;
+  bool follows_long_rows;  // Otherwise every row is short.
+};
+
+// One block for each of many short rows. With half the registers, twice the blocks overlap.
 template <class Score>
 DSA_KERNEL(kThreads, kTuning.short_blocks_per_multiprocessor)
-void topk_short(const WholeRows<Score> job) {
+void topk_short(const ShortLaunch<Score> launch) {
+  const WholeRows<Score>& job = launch.job;
+  const bool follows = kHasClusters && launch.follows_long_rows;
   const Workspace workspace{kWorkspaceOffset};
   workspace.clear_histogram();
-  wait_for_prior_kernels();
-  const Row row(job.params, blockIdx.x);
-  const auto selection = select::select_short_row(workspace, job.source(row), job.params.k);
-  release_next_kernel();
-  job.write(row, selection);
+  follows ? start_beside_prior_kernel() : wait_for_prior_kernels();
+  if (!follows || is_short(job.params, blockIdx.x)) {
+    const Row row(job.params, blockIdx.x);
+    const auto selection = select::select_short_row(workspace, job.source(row), job.params.k);
+    release_next_kernel();
+    job.write(row, selection);
+  }
+  if (follows) end_after_prior_kernel();
 }
 
 struct PartsLaunch {
@@ -116,36 +136,72 @@ void topk_merge(const Launch<Merge> launch) {
   }
   if (!params.out_values && !params.sort_by_value) return;
   __syncthreads();
-  params.sort_by_value ? sort_row(params, blockIdx.x) : write_values(params, blockIdx.x);
+  params.sort_by_value ? sort_row<kThreads>(params, blockIdx.x) : write_values(params, blockIdx.x);
+}
+
+// A layer's other kernels evict the lengths and the page table. A block asks for those of the row
+// that it would have if every row were short.
+DSA_DEVICE void prefetch_row(const Params& params, int row, int member, int entries) {
+  constexpr int kPerPrefetch = 64 / sizeof(int32_t);
+  if (row >= params.rows) return;
+  if (params.lengths && thread_index() == 0 && member == 0 && row % 8 == 0) {
+    prefetch(params.lengths + row);
+  }
+  if (row >= params.table_rows) return;
+  const int32_t* own = params.table + row * params.table_stride + member * entries;
+#pragma unroll 1
+  for (int i = thread_index() * kPerPrefetch; i < entries; i += kThreads * kPerPrefetch) {
+    prefetch(own + i);
+  }
 }
 
 // A block group for each row, in clusters.
+//
+// It also takes the rows that are not stragglers, with no clusters. A launch that starts this early
+// does not get its code prefetched, and the stragglers' launch has just fetched this kernel's.
 template <class Job>
 DSA_KERNEL(kThreads, kTuning.blocks_per_multiprocessor)
 void topk_grouped(const Launch<Job> launch) {
+  const Params& params = launch.job.params;
   const Workspace workspace{kWorkspaceOffset};
   auto& memory = *reinterpret_cast<ClusterMemory*>(shared_memory() + kClusterMemoryOffset);
-  // All that needs no global memory overlaps the end of the kernel before.
-  workspace.clear_histogram();
-  memory.rows_by_class.clear();
-  memory.exchange.open();
-  __syncthreads();
-  cluster_sync();
-  wait_for_prior_kernels();
-
   const int block = blockIdx.x;
   const int in_cluster = block & ((1 << launch.cluster_bits) - 1);
-  const Assignment own =
-      launch.cluster_for_each_row
-          ? Assignment{block >> launch.cluster_bits, launch.cluster_bits, in_cluster}
-          : schedule_block(launch.job.params, launch.cluster_bits, launch.resident_blocks,
-                           memory.rows_by_class);
+  Assignment own{block >> launch.cluster_bits, launch.cluster_bits, in_cluster};
+  workspace.clear_histogram();
+
+  const bool follows = launch.duty >= Duty::kOtherRows;
+  if (follows) {
+    start_beside_prior_kernel();
+    const bool leaves_short_rows = launch.duty == Duty::kOtherLongRows;
+    if (leaves_short_rows) release_next_kernel();
+    if ((leaves_short_rows && is_short(params, block)) ||
+        is_straggler(params, block, launch.schedules, launch.most_stragglers, workspace)) {
+      own.row = -1;
+    }
+  } else {
+    // All that needs no global memory overlaps the end of the kernel before.
+    const bool is_scheduled = launch.duty != Duty::kClusterForEachRow;
+    prefetch_row(params, is_scheduled ? block + blockIdx.z * gridDim.x : own.row,
+                 is_scheduled ? 0 : in_cluster, launch.prefetched_entries);
+    memory.rows_by_class.clear();
+    memory.exchange.open();
+    __syncthreads();
+    cluster_sync();
+    wait_for_prior_kernels();
+    if (is_scheduled) {
+      if (launch.duty == Duty::kStragglers) release_next_kernel();
+      own =
+          schedule_block(params, launch.cluster_bits, launch.most_stragglers, memory.rows_by_class);
+    }
+  }
+
   if (own.row >= 0) {
     select::ClusterGroup group{kClusterMemoryOffset + int{offsetof(ClusterMemory, exchange)},
                                own.group_bits, own.member, in_cluster - own.member};
     run_row(launch, workspace, own.row, group, /*is_sample_coarse=*/false);
   }
-  if (own.idle_row >= 0) write_idle_row(launch.job.params, own.idle_row);
+  if (follows) end_after_prior_kernel();
 }
 
 }  // namespace dsa::topk

@@ -7,13 +7,23 @@
 
 namespace dsa::topk {
 
+// Which rows a launch with clusters takes. See schedule.cuh.
+enum class Duty {
+  kClusterForEachRow,
+  kScheduledRows,
+  kStragglers,
+  // These two follow kStragglers, with a block for each row. The second leaves out short rows.
+  kOtherRows,
+  kOtherLongRows,
+};
+
 struct LaunchPlan {
   int blocks;  // For each part or schedule.
   int cluster_blocks;
   int shared_bytes;
-  int total_parts = 0;             // Of all rows. With any, a second launch merges. See split.cuh.
-  int schedules = 0;               // With none, each row has its own cluster. See schedule.cuh.
-  int resident_blocks = 0;         // How many of a schedule's blocks can run at once.
+  int total_parts = 0;  // Of all rows. With any, a second launch merges. See split.cuh.
+  Duty duty = Duty::kClusterForEachRow;
+  int schedules = 0;
   bool parts_start_first = false;  // Before the blocks of the rows. See assign_parts.cuh.
 };
 
@@ -25,13 +35,9 @@ LaunchPlan plan_clusters(int rows, int width, ClustersThatFit clusters_that_fit)
     return LaunchPlan{rows * size, size, kTuning.paired_shared_bytes, total_parts};
   };
   const int schedules = ceil_div(rows, kClusterTuning.rows_per_schedule);
-  const auto scheduled = [&](int clusters, int size, int resident) {
-    return LaunchPlan{clusters * size,
-                      size,
-                      kTuning.paired_shared_bytes,
-                      0,
-                      schedules,
-                      min(clusters, resident / schedules) * size};
+  const auto scheduled = [&](Duty duty, int clusters) {
+    const int blocks = ceil_div(clusters, schedules) * kPortable;
+    return LaunchPlan{blocks, kPortable, kTuning.paired_shared_bytes, 0, duty, schedules};
   };
   const int portable = clusters_that_fit(kPortable);
 
@@ -44,22 +50,16 @@ LaunchPlan plan_clusters(int rows, int width, ClustersThatFit clusters_that_fit)
     return cluster_for_each_row(kLargest);
   }
   if (rows <= portable) return cluster_for_each_row(kPortable);
-  if (2 * rows <= portable * kPortable) return scheduled(portable, kPortable, portable);
+  if (2 * rows <= portable * kPortable && schedules == 1) {
+    return scheduled(Duty::kScheduledRows, portable);
+  }
 
   // From here on most rows get one block or two, and the question is how many a long one can get.
-  const int rows_of_schedule = ceil_div(rows, schedules);
-  if (portable > 0 && width > kClusterTuning.straggler_length) {
-    const int blocks = rows_of_schedule + ceil_div(kClusterTuning.straggler_blocks, schedules);
-    return scheduled(ceil_div(blocks, kPortable), kPortable, portable);
+  if ((portable == 0 || width <= kClusterTuning.widest_for_pairs) && rows <= clusters_that_fit(2)) {
+    return cluster_for_each_row(2);
   }
-  const int pairs = clusters_that_fit(2);
-  const int blocks = rows_of_schedule + kClusterTuning.spare_blocks;
-  const bool large_clusters_cost_nothing =
-      rows > pairs && ceil_div(blocks, kPortable) * schedules <= portable;
-  if (large_clusters_cost_nothing) return scheduled(portable, kPortable, portable);
-  if (pairs == 0) return {rows, 1, kTuning.paired_shared_bytes};
-  if (rows <= pairs) return cluster_for_each_row(2);
-  return scheduled(rows < 2 * pairs ? pairs : ceil_div(blocks, 2), 2, pairs);
+  if (portable == 0 || width <= kClusterTuning.straggler_length) return cluster_for_each_row(1);
+  return scheduled(Duty::kStragglers, min(portable, kClusterTuning.straggler_blocks / kPortable));
 }
 
 // The shared memory of each of a launch's blocks, without clusters.

@@ -2,7 +2,6 @@
 #include <bit>
 
 #include "kernels/topk/kernel.cuh"
-#include "kernels/topk/launch_plan.cuh"
 #include "platform/runtime.cuh"
 
 namespace dsa::topk {
@@ -26,14 +25,26 @@ LaunchPlan plan_job(const Params& params, const GpuContext& gpu) {
   });
 }
 
+int prefetched_entries(const Params& params, const LaunchPlan& plan) {
+  // Which rows of a larger table are used is known only on the device.
+  const bool uses_few_rows =
+      (params.row_to_batch || params.cu_seqlens_q) && params.table_rows > params.rows;
+  if (uses_few_rows || plan.total_parts > 0 || plan.duty == Duty::kStragglers) return 0;
+  const int of_row = min(kClusterTuning.prefetched_table_entries / params.rows,
+                         params.table_covers >> params.page_bits);
+  return plan.duty == Duty::kClusterForEachRow ? of_row / plan.cluster_blocks : of_row;
+}
+
 template <class Job>
 Launch<Job> arguments_of(const Job& job, const LaunchPlan& plan) {
   const int workspace_bytes = plan.cluster_blocks > 1 ? kClusterMemoryOffset : plan.shared_bytes;
   return {.job = job,
           .buffer_capacity = Workspace::buffer_capacity(workspace_bytes),
           .cluster_bits = std::countr_zero(static_cast<unsigned>(plan.cluster_blocks)),
-          .cluster_for_each_row = plan.schedules == 0,
-          .resident_blocks = plan.resident_blocks};
+          .duty = plan.duty,
+          .schedules = plan.schedules,
+          .most_stragglers = plan.duty == Duty::kStragglers ? plan.blocks / 2 : 0,
+          .prefetched_entries = prefetched_entries(job.params, plan)};
 }
 
 template <class Job>
@@ -42,6 +53,32 @@ void launch_grouped(const Job& job, const LaunchPlan& plan, const GpuContext& gp
     LaunchShape shape = shape_of(plan);
     shape.grid.y = parts;
     launch<topk_grouped<Job>>(shape, gpu, arguments_of(job, plan));
+  }
+}
+
+// Whether there are more rows than can run at once without the lean kernel.
+bool wants_lean_kernel(const Params& params, const DeviceInfo& device) {
+  return params.rows > device.multiprocessors * kTuning.blocks_per_multiprocessor;
+}
+
+template <class Score>
+void launch_short(const ShortLaunch<Score>& arguments, const GpuContext& gpu) {
+  launch<topk_short<Score>>(shape_of({arguments.job.params.rows, 1, Workspace::kDirectBytes}), gpu,
+                            arguments);
+}
+
+// The rows that the launch of `stragglers` leaves.
+template <class Score>
+void launch_other_rows(const WholeRows<Score>& job, const LaunchPlan& stragglers,
+                       const GpuContext& gpu) {
+  if constexpr (kHasClusters) {
+    const bool is_lean = wants_lean_kernel(job.params, gpu.device);
+    auto arguments = arguments_of(job, stragglers);
+    arguments.cluster_bits = 0;
+    arguments.duty = is_lean ? Duty::kOtherLongRows : Duty::kOtherRows;
+    launch<topk_grouped<WholeRows<Score>>>(shape_of({job.params.rows, 1, stragglers.shared_bytes}),
+                                           gpu, arguments);
+    if (is_lean) launch_short<Score>({job, /*follows_long_rows=*/true}, gpu);
   }
 }
 
@@ -67,9 +104,8 @@ Split split_of(const Params& params, int total_parts, int from_length, GpuContex
 template <class Score>
 bool select_rows(const Params& params, GpuContext& gpu) {
   const WholeRows<Score> whole_rows{params};
-  if (params.rows > gpu.device.multiprocessors * kTuning.blocks_per_multiprocessor &&
-      all_rows_are_short(params)) {
-    launch<topk_short<Score>>(shape_of({params.rows, 1, Workspace::kDirectBytes}), gpu, whole_rows);
+  if (wants_lean_kernel(params, gpu.device) && all_rows_are_short(params)) {
+    launch_short<Score>({whole_rows, /*follows_long_rows=*/false}, gpu);
     return false;
   }
   const LaunchPlan plan = plan_job<WholeRows<Score>>(params, gpu);
@@ -77,6 +113,7 @@ bool select_rows(const Params& params, GpuContext& gpu) {
   if (plan.total_parts == 0) {
     has_clusters ? launch_grouped(whole_rows, plan, gpu)
                  : launch<topk_single<Score>>(shape_of(plan), gpu, arguments_of(whole_rows, plan));
+    if (plan.duty == Duty::kStragglers) launch_other_rows(whole_rows, plan, gpu);
     return false;
   }
   if (has_clusters) {
@@ -105,7 +142,8 @@ void run(Params params, GpuContext& gpu) {
     const dim3 grid(params.rows, ceil_div(params.k, kThreads));
     launch<topk_values<Score>>({grid, dim3(kThreads)}, gpu, params);
   } else if (params.sort_by_value) {
-    launch<topk_sort_by_value>({dim3(params.rows), dim3(kThreads), kSortSharedBytes}, gpu, params);
+    launch<topk_sort_by_value>({dim3(params.rows), dim3(kSortThreads), kSortSharedBytes}, gpu,
+                               params);
   }
 }
 

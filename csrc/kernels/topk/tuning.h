@@ -89,16 +89,20 @@ struct ClusterTuning {
   // One block streams this many scores in the time that a short row adds to a full batch. A batch
   // with a row for every so many columns outlasts any one row, and gains nothing from a schedule.
   int scores_per_short_row;
-  // Blocks beyond one for each row, so that a few long rows get groups in a batch that fills the
-  // GPU.
-  int spare_blocks;
-  // Large clusters leave some multiprocessors unused, which slows a full batch. They are worth that
-  // only where a row can be this long.
+  // Up to this width, a pair of blocks for every row beats a launch for the stragglers.
+  int widest_for_pairs;
+
+  // Only a row longer than this can be a straggler. A shorter one takes one block little more time
+  // than a full batch of short rows does.
   int straggler_length;
-  // There the grid has this many blocks to spare, although they may not all be resident at once.
-  // Groups take more than the resident ones only to shorten slices that are longer than this.
+  // The most blocks of that launch. Each one delays the next launch a little, even if it is idle.
   int straggler_blocks;
-  int straggler_slice;
+  // The other rows wait for those blocks, so their slices are at least this many doublings longer.
+  int straggler_doublings;
+
+  // The entries of the page table that a launch prefetches, from the fronts of its rows. More would
+  // delay the scores.
+  int prefetched_table_entries;
 
   // A row of this length is split among several clusters. That needs a second launch, which is
   // planned only if the scores' width is at least this much for each row of the batch.
@@ -112,10 +116,16 @@ struct ClusterTuning {
     const bool groups_fill_a_cluster =
         std::has_single_bit(static_cast<unsigned>(portable_cluster)) && portable_cluster >= 2 &&
         portable_cluster <= select::kMaxGroupBlocks;
-    const bool every_row_is_scheduled =
-        spare_blocks >= 0 && straggler_blocks >= 0 && shortest_scheduled_slice >= 1 &&
-        rows_per_schedule >= select::kThreads && rows_per_schedule % select::kThreads == 0;
-    return no_slice_is_too_short && groups_fill_a_cluster && every_row_is_scheduled;
+    const bool every_row_is_scheduled = straggler_blocks >= portable_cluster &&
+                                        straggler_doublings >= 0 && shortest_scheduled_slice >= 1 &&
+                                        rows_per_schedule >= select::kThreads &&
+                                        rows_per_schedule % select::kThreads == 0;
+    const bool stragglers_are_whole_classes =
+        straggler_length >= max(scheduled_single_block_length, select::kMaxCandidates) &&
+        straggler_length % shortest_scheduled_slice == 0 &&
+        std::has_single_bit(static_cast<unsigned>(straggler_length / shortest_scheduled_slice));
+    return no_slice_is_too_short && groups_fill_a_cluster && every_row_is_scheduled &&
+           stragglers_are_whole_classes;
   }
 };
 
@@ -128,10 +138,11 @@ inline constexpr ClusterTuning kClusterTuning = {
     .shortest_scheduled_slice = 4 * 1024,
     .rows_per_schedule = 512,
     .scores_per_short_row = 128,
-    .spare_blocks = 16,
-    .straggler_length = 256 * 1024,
+    .widest_for_pairs = 256 * 1024,
+    .straggler_length = 32 * 1024,
     .straggler_blocks = 160,
-    .straggler_slice = 32 * 1024,
+    .straggler_doublings = 2,
+    .prefetched_table_entries = 256 * 1024,
     .multi_cluster_length = 1536 * 1024,
 };
 

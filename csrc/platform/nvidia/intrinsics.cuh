@@ -103,6 +103,10 @@ DSA_DEVICE void load_vectors_within(Bytes16 (&vectors)[kCount], const T* array, 
   }
 }
 
+DSA_DEVICE void prefetch(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
 DSA_DEVICE void copy_word_async(uint32_t* shared, const void* global) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(shared)), "l"(global)
                : "memory");
@@ -157,6 +161,7 @@ inline constexpr bool kHasClusters = true;
 
 DSA_DEVICE void wait_for_prior_kernels() { DSA_SM90_ASM("griddepcontrol.wait;" :: : "memory"); }
 DSA_DEVICE void release_next_kernel() { DSA_SM90_ASM("griddepcontrol.launch_dependents;"); }
+DSA_DEVICE void drop_cached_lines() { DSA_SM90_ASM("fence.acquire.gpu;" :: : "memory"); }
 
 // Relaxed, since a release would wait for all the block's stores; init_barrier() has its own fence.
 DSA_DEVICE void cluster_sync() {
