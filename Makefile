@@ -20,7 +20,7 @@ BUILD_INPUTS := CMakeLists.txt pyproject.toml setup.py build_scripts csrc python
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .PHONY: demo test test-exhaustive test-all lint lint-ci bench wheels test-wheels test-asan
-.PHONY: test-sglang sanitize soak validate clean FORCE
+.PHONY: test-sglang test-vllm sanitize soak validate clean FORCE
 
 demo: $(VENV)/installed
 	$(RUN) python -m dsa_kernels $(ARGS)
@@ -59,6 +59,9 @@ test-asan: $(VENV)/extra-test
 
 test-sglang: $(VENV)/extra-test
 	$(RUN) bash tests/integrations/sglang/releases/run.sh $(ARGS)
+
+test-vllm: $(VENV)/extra-test
+	$(RUN) bash tests/integrations/vllm/releases/run.sh $(ARGS)
 
 sanitize: $(VENV)/extra-test
 	$(RUN) PYTHONPATH=.:tests python tests/stress/sanitize.py $(ARGS)

@@ -17,6 +17,7 @@ from dsa_kernels._rotary import (
     rotary_embedding,
 )
 from dsa_kernels._topk import topk
+from dsa_kernels.integrations.counts import call_counts
 from dsa_kernels.integrations.sglang import namespace as _namespace
 from dsa_kernels.integrations.sglang.metadata_copy import (
     fused_metadata_copy_cuda,
@@ -45,6 +46,7 @@ __all__ = [
     "UnsupportedError",
     "apply_rope_with_cos_sin_cache_inplace",
     "bind_metadata_copy",
+    "call_counts",
     "copy_metadata",
     "deepseek_v4_topk_transform_512",
     "fast_topk",

@@ -17,14 +17,17 @@ def line(label):
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
-    """The only installed packages: an outline of SGLang, and our entry point."""
+    """The only installed packages: outlines of SGLang and vLLM, and our entry points."""
     for path, text in {
         "sglang/__init__.py": "raise RuntimeError('the report must not import SGLang')",
         "sglang/srt/plugins/hook_registry.py": "",
         "sglang-1.0.1.dist-info/METADATA": "Name: sglang\nVersion: 1.0.1\n",
+        "vllm/__init__.py": "raise RuntimeError('the report must not import vLLM')",
+        "vllm-0.35.0.dist-info/METADATA": "Name: vllm\nVersion: 0.35.0\n",
         "dsa_kernels-9.dist-info/METADATA": "Name: dsa-kernels\nVersion: 9\n",
         "dsa_kernels-9.dist-info/entry_points.txt": (
             "[sglang.srt.plugins]\ndsa_kernels = dsa_kernels.sglang_plugin:register\n"
+            "[vllm.general_plugins]\ndsa_kernels = dsa_kernels.integrations.vllm.plugin:register\n"
         ),
     }.items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
@@ -35,6 +38,7 @@ def site(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     monkeypatch.delenv("DSA_KERNELS", raising=False)
     monkeypatch.delenv("SGLANG_PLUGINS", raising=False)
+    monkeypatch.delenv("VLLM_PLUGINS", raising=False)
     return tmp_path
 
 
@@ -72,6 +76,30 @@ def test_follows_the_settings_that_sglang_reads(site, monkeypatch, variables, ve
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert line("SGLang").endswith(verdict)
+
+
+@pytest.mark.parametrize(
+    ("variables", "verdict"),
+    [
+        ({"DSA_KERNELS_ROTARY": "off"}, "0.35.0 will use dsa-kernels"),
+        ({"VLLM_PLUGINS": "other,dsa_kernels"}, "will use dsa-kernels"),
+        ({"VLLM_PLUGINS": "other, dsa_kernels"}, "VLLM_PLUGINS does not list dsa_kernels"),
+        ({"VLLM_PLUGINS": ""}, "VLLM_PLUGINS does not list dsa_kernels"),
+        ({"DSA_KERNELS": "off"}, "will not use dsa-kernels: DSA_KERNELS=off"),
+        ({"DSA_KERNELS_TOPK": "no"}, "will not use dsa-kernels: DSA_KERNELS_TOPK=off"),
+        ({"DSA_KERNELS_LOG_SECONDS": "x"}, "but is 'x'"),
+    ],
+)
+def test_follows_the_settings_that_vllm_reads(site, monkeypatch, variables, verdict):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert line("vLLM").endswith(verdict)
+
+
+def test_names_a_family_that_is_switched_off(site, monkeypatch):
+    monkeypatch.setenv("DSA_KERNELS_ROTARY", "0")
+    assert line("SGLang").endswith("will use dsa-kernels")
+    assert info.report().count("but not rotary: DSA_KERNELS_ROTARY=off") == 1
 
 
 @pytest.mark.parametrize(

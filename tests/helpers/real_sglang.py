@@ -12,9 +12,9 @@ TOPK = f"{JIT}.dsv4.topk"
 ROPE = f"{JIT}.rope"
 COPY = f"{JIT}.fused_metadata_copy" if IS_OLD else f"{JIT}.dsa.fused_metadata_copy"
 
-# The old release imports torchvision for image models, and PyPI's does not load under a CPU-only
-# torch. Transformers must learn that there is none before SGLang is given placeholders.
-if IS_OLD and not importlib.import_module("transformers.utils").is_torchvision_available():
+# SGLang imports torchvision for image models, and PyPI's does not load under a CPU-only torch.
+# Transformers must learn that there is none before SGLang is given placeholders.
+if not importlib.import_module("transformers.utils").is_torchvision_available():
     for module in ("", ".io", ".transforms", ".transforms.functional"):
         sys.modules[f"torchvision{module}"] = mock.MagicMock()
     sys.modules["sglang.srt.configs.utils"] = mock.MagicMock()  # Only registers image processors.

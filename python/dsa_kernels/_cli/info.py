@@ -6,11 +6,14 @@ import platform
 import re
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
 
 import torch
 
-from dsa_kernels import _check, sglang_plugin
+from dsa_kernels import _check, _switches, sglang_plugin
 from dsa_kernels._loader import library
+from dsa_kernels.integrations.vllm import plugin as vllm_plugin
 
 _GPU_RUNTIME = re.compile(r"/.*/lib(?:cuda|cudart|amdhip64|hsa-runtime64)[.-].*")
 
@@ -44,42 +47,69 @@ def _mapped_gpu_runtimes() -> list[str]:
     return sorted(set(_GPU_RUNTIME.findall(Path("/proc/self/maps").read_text())))
 
 
-def _why_sglang_will_not_use_us(can_use_gpus: bool) -> str | None:
-    """Follows SGLang's loader without importing SGLang, which may be what is broken."""
+class _Server(NamedTuple):
+    package: str
+    entry_group: str
+    plugin: ModuleType
+    families: tuple[str, ...]
+    allowlist: str
+
+    def allowed(self) -> list[str] | None:
+        """vLLM strips no name, and takes an empty list to allow nothing."""
+        names = os.environ.get(self.allowlist)
+        if self.package == "vllm":
+            return None if names is None else names.split(",")
+        return [name.strip() for name in names.split(",")] if names else None
+
+
+_SGLANG = _Server(
+    "sglang", "sglang.srt.plugins", sglang_plugin, _switches.FAMILIES, "SGLANG_PLUGINS"
+)
+_VLLM = _Server("vllm", "vllm.general_plugins", vllm_plugin, ("topk",), "VLLM_PLUGINS")
+
+
+def _sglang_loads_plugins() -> bool:
     spec = importlib.util.find_spec("sglang")
     folders = (spec and spec.submodule_search_locations) or []
-    if not any(Path(folder, "srt", "plugins", "hook_registry.py").exists() for folder in folders):
+    return any(Path(folder, "srt", "plugins", "hook_registry.py").exists() for folder in folders)
+
+
+def _why_it_will_not_use_us(server: _Server, can_use_gpus: bool) -> str | None:
+    """Follows the server's loader without importing the server, which may be what is broken."""
+    if server is _SGLANG and not _sglang_loads_plugins():
         return "it has no plugin hook, which came in 0.5.11"
-    entry_points = metadata.entry_points(group="sglang.srt.plugins")
-    names = {each.name for each in entry_points if each.module == sglang_plugin.__name__}
+    entry_points = metadata.entry_points(group=server.entry_group)
+    names = {each.name for each in entry_points if each.module == server.plugin.__name__}
     if not names:
         return "our entry point is not installed"
     try:
-        if sglang_plugin.is_switched_off():
-            return "DSA_KERNELS=off"
+        off = _switches.switched_off()
+        if all(family in off for family in server.families):
+            return ", ".join(dict.fromkeys(off[family] for family in server.families))
+        _switches.log_seconds()
         library.require_recent_driver()
     except ValueError as error:
         return str(error).removeprefix("dsa_kernels: ")
-    allowed = os.environ.get("SGLANG_PLUGINS")
-    if allowed and names.isdisjoint(name.strip() for name in allowed.split(",")):
-        return f"SGLANG_PLUGINS does not list {min(names)}"
+    allowed = server.allowed()
+    if allowed is not None and names.isdisjoint(allowed):
+        return f"{server.allowlist} does not list {min(names)}"
     return None if can_use_gpus else "this wheel cannot run on the GPUs above"
 
 
-def _sglang(can_use_gpus: bool) -> str:
-    version = _version("sglang")
+def _server(server: _Server, can_use_gpus: bool) -> list[str]:
+    version = _version(server.package)
     if version is None:
-        return "not installed"
-    reason = _why_sglang_will_not_use_us(can_use_gpus)
-    return (
-        f"{version} will not use dsa-kernels: {reason}"
-        if reason
-        else f"{version} will use dsa-kernels"
-    )
+        return ["not installed"]
+    if reason := _why_it_will_not_use_us(server, can_use_gpus):
+        return [f"{version} will not use dsa-kernels: {reason}"]
+    off = _switches.switched_off()
+    exceptions = [f"but not {family}: {off[family]}" for family in server.families if family in off]
+    return [f"{version} will use dsa-kernels", *exceptions]
 
 
 def report() -> str:
     gpus = [_gpu(index) for index in range(torch.cuda.device_count())]
+    can_use_gpus = all(is_usable for _, is_usable in gpus)
     upstream = _version("sglang-kernel") or _version("sgl-kernel")
     facts: dict[str, list[str]] = {
         "dsa-kernels": [_version("dsa-kernels") or "not installed", str(library.path)],
@@ -92,7 +122,8 @@ def report() -> str:
         "GPUs": [description for description, _ in gpus],
         "GPU runtimes": _mapped_gpu_runtimes(),
         "sglang-kernel": [upstream or "not installed"],
-        "SGLang": [_sglang(all(is_usable for _, is_usable in gpus))],
+        "SGLang": _server(_SGLANG, can_use_gpus),
+        "vLLM": _server(_VLLM, can_use_gpus),
         "value checks": ["on" if _check.ENABLED else "off (DSA_KERNELS_CHECK=1 turns them on)"],
     }
     return "\n".join(

@@ -170,3 +170,10 @@ def topk_transform_ragged_v2(
 ) -> None:
     """Writes `position + out_offsets[r]`. k is the width of `out_indices`."""
     select("ragged_topk", scores, seq_lens, out_offsets, out_indices, row_starts)
+
+
+def topk_transform_bf16_small(
+    scores: Tensor, seq_lens: Tensor, page_table: Tensor, out_page_indices: Tensor, page_size: int
+) -> None:
+    """As `topk_transform_paged`, which takes bf16 scores and rows of any length."""
+    topk_transform_paged(scores, seq_lens, page_table, out_page_indices, page_size)

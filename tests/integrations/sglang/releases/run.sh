@@ -5,6 +5,7 @@
 # each release goes into a folder under build/sglang, which later runs reuse.
 set -euo pipefail
 cd "$(dirname "$0")/../../../.."
+unset PYTHONDONTWRITEBYTECODE  # Or each new process compiles the server again.
 scratch=$PWD/build/sglang
 
 # install FOLDER PIP_ARGUMENTS...
@@ -18,12 +19,22 @@ install() {
   echo "$wanted" >"$folder/.installed"
 }
 
+# Every release's wheel is read, and two of them are run.
+wheels=$scratch/wheels
+mkdir -p "$wheels"
+while read -r release; do
+  compgen -G "$wheels/sglang-$release-*.whl" >/dev/null || echo "sglang==$release"
+done <tests/integrations/sglang/every_release/releases.txt |
+  xargs -r -n 1 -P 4 python -m pip download --quiet --no-deps --only-binary :all: --dest "$wheels"
+DSA_TEST_SGLANG_WHEELS=$wheels python -m pytest tests/integrations/sglang/every_release "$@"
+
 install imports -r tests/integrations/sglang/releases/requirements.txt
-install xgrammar --no-deps xgrammar==0.2.1  # Apart, because it would bring a torch of its own.
+# Apart, because they would bring a torch of their own.
+install without-torch --no-deps xgrammar==0.2.1 compressed-tensors==0.21.0
 for release in 1.0.1 0.5.16; do
   echo "SGLang $release"
-  install "$release" --no-deps "sglang==$release"
+  install "$release" --no-deps --no-index --find-links "$wheels" "sglang==$release"
   DSA_TEST_SGLANG=$release \
-    PYTHONPATH=$scratch/$release:$scratch/imports:$scratch/xgrammar:$PWD/tests/helpers/fakes \
+    PYTHONPATH=$scratch/$release:$scratch/imports:$scratch/without-torch:$PWD/tests/helpers/fakes \
     python -m pytest tests/integrations/sglang/releases "$@"
 done

@@ -6,7 +6,7 @@ import pytest
 
 from helpers import ROOT
 from helpers.processes import FAKES, run_python
-from helpers.real_sglang import COPY, IS_OLD, ROPE, TOPK
+from helpers.real_sglang import COPY, IS_OLD, JIT, ROPE, TOPK
 
 WRAPPERS = {
     "sgl_kernel.fast_topk_v2",
@@ -14,8 +14,11 @@ WRAPPERS = {
     "sgl_kernel.fast_topk_transform_ragged_fused",
     "sgl_kernel.rotary_embedding",
 }
-TOPK_FORMS = ["512", "512_v2"] if IS_OLD else ["paged", "paged_v2", "packed_v2", "ragged_v2"]
+NEW_FORMS = ["paged", "paged_v2", "packed_v2", "ragged_v2", "bf16_small"]
+TOPK_FORMS = ["512", "512_v2"] if IS_OLD else NEW_FORMS
+NEW_MODULES = ["fast_topk.fast_topk", "deep_select.topk", "deep_select.topk_page_transform"]
 JIT_FUNCTIONS = {
+    *([] if IS_OLD else (f"{JIT}.{function}" for function in NEW_MODULES)),
     *(f"{TOPK}.topk_transform_{form}" for form in TOPK_FORMS),
     f"{TOPK}.plan_topk_v2",
     f"{COPY}.fused_metadata_copy_cuda",
@@ -52,7 +55,7 @@ def test_replaces_and_logs_every_function_once():
 def test_without_upstreams_wheel():
     patched, log = load(f"import sys; sys.path.remove({str(FAKES)!r})")
     assert patched == JIT_FUNCTIONS
-    assert "left sgl_kernel: cannot be imported" in log
+    assert "left sgl_kernel: not found" in log
 
 
 @pytest.mark.parametrize("variables", [{"DSA_KERNELS": "off"}, {"SGLANG_PLUGINS": "other"}])
@@ -60,3 +63,22 @@ def test_can_be_turned_off(variables):
     patched, log = load(**variables)
     assert not patched
     assert ("DSA_KERNELS=off" in log) == ("DSA_KERNELS" in variables)
+
+
+@pytest.mark.skipif(IS_OLD, reason="the newer release has every module")
+@pytest.mark.parametrize(
+    ("families", "word", "op"),
+    [(["ROTARY", "METADATA_COPY"], "topk", "fast_topk"), (["TOPK"], "rope|rotary|copy", "rotary")],
+)
+def test_each_family_can_be_turned_off(families, word, op):
+    patched, log = load(
+        "import atexit, dsa_kernels.integrations.sglang.namespace as n, sys\n"
+        "atexit.register(lambda: print('ops', *sorted(n._settled), file=sys.stderr))",
+        **{f"DSA_KERNELS_{family}": "off" for family in families},
+    )
+    assert patched == {name for name in WRAPPERS | JIT_FUNCTIONS if re.search(word, name)}
+    for family in families:
+        assert f"left {family.lower()}: DSA_KERNELS_{family}=off" in log
+    (ops,) = re.findall(r"^ops (.*)", log, re.MULTILINE)
+    assert op in ops
+    assert all(re.search(word, name) for name in ops.split())

@@ -14,11 +14,12 @@ from sglang.srt.model_executor.forward_context import ForwardContext, forward_co
 from dsa_kernels import reference
 from dsa_kernels.integrations.sglang import plugin
 from helpers.ops_run import OpsRun
-from helpers.real_sglang import IS_OLD, TOPK
+from helpers.real_sglang import IS_OLD, JIT, TOPK
 
 K, PAGE = 2048, 64
 KEYS = [5000, 2049, 300]  # Of each request.
 jit = importlib.import_module(TOPK)
+newer_models = pytest.mark.skipif(IS_OLD, reason="the release lacks these models")
 both_paths = pytest.mark.parametrize("use_v2", [True, False], ids=["v2", "legacy"])
 
 
@@ -138,6 +139,44 @@ def test_deepseek_v4_through_the_package_that_its_indexer_imports(suffix):
     assert torch.equal(raw, expected_raw)
 
 
+@newer_models
+def test_deepseek_v41s_sparse_rows_into_a_strided_output():
+    scores, lengths = torch.randn(3, 5120).bfloat16(), ints(KEYS)
+    blocks = torch.randperm(3 * 640, dtype=torch.int32).view(3, 640)
+    buffer = torch.zeros(3, 640, dtype=torch.int32)
+    jit.topk_transform_sparse(scores, lengths, blocks, buffer[:, :512])
+    assert torch.equal(buffer[:, :512], reference.paged_topk(scores, 512, lengths, blocks, 8)[0])
+    assert not buffer[:, 512:].any()
+
+
+@newer_models
+def test_qwens_topk():
+    scores, lengths, starts, _ = prefill()
+    out = importlib.import_module(f"{JIT}.fast_topk").fast_topk(scores, lengths, 512, starts)
+    assert torch.equal(out, reference.topk(scores, 512, lengths=lengths, starts=starts))
+
+
+@newer_models
+def test_deepselect_through_deepseek_v41s_selector():
+    from sglang.srt.layers.attention.dsv4.v41_indexer.selector import _sgl_kernel_ragged
+
+    scores, lengths, offsets = torch.randn(3, 5120).bfloat16(), ints(KEYS), ints([0, 5000, 7049])
+    out = torch.zeros(3, 512, dtype=torch.int32)
+    _sgl_kernel_ragged(scores, lengths, out=out, offsets=offsets)
+    assert torch.equal(out, reference.ragged_topk(scores, 512, lengths, offsets))
+
+
+@newer_models
+def test_deepselect_through_a_page_table():
+    scores, lengths = torch.randn(3, 5120).bfloat16(), ints(KEYS)
+    table, out = metadata_for(lengths).real_page_table, torch.zeros(3, 512, dtype=torch.int32)
+    returned = importlib.import_module(f"{JIT}.deep_select").topk_page_transform(
+        scores, 512, page_table=table, page_size=PAGE, end=lengths, output_idx=out
+    )
+    assert returned is out
+    assert torch.equal(out, reference.paged_topk(scores, 512, lengths, table, PAGE)[0])
+
+
 def test_an_unsupported_call_goes_to_the_original_and_is_logged_once(caplog):
     for _ in range(2):
         out = DSATopKBackend.SGL_KERNEL.topk_func(torch.randn(3, 5000), ints(KEYS), 4096)
@@ -167,6 +206,6 @@ def test_the_kpool_kernel_keeps_sglangs_plan(caplog):
 
 
 def test_another_release_keeps_its_planner():
-    hooks, left = plugin._hooks("1.0.2")
+    hooks, left = plugin._hooks("1.0.2", ["topk"])
     assert f"{TOPK}.plan_topk_v2" not in [hook.name for hook in hooks]
     assert f"{TOPK}.plan_topk_v2: this release's plan layout is not known" in left

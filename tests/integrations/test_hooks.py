@@ -1,14 +1,25 @@
-"""Which calls a hook takes. releases/ runs the plugin inside real SGLang releases."""
+"""Which calls a hook takes and counts. Each server's releases/ runs its plugin in that server."""
+
+import logging
+import math
+from unittest import mock
 
 import pytest
 import torch
 
 import dsa_kernels
-from dsa_kernels import _check, _loader
-from dsa_kernels.integrations.sglang.plugin import _FunctionHook, _plan_without_clusters
+from dsa_kernels import _check, _switches
+from dsa_kernels.integrations import counts
+from dsa_kernels.integrations.hook import FunctionHook
 
 SCORES = torch.tensor([[3.0, 1.0, 2.0]])
 LENGTHS = torch.tensor([3], dtype=torch.int32)
+
+
+@pytest.fixture(autouse=True)
+def no_counts(monkeypatch):
+    monkeypatch.setattr(counts, "_counts", {})
+    monkeypatch.setattr(counts, "_log_due", math.inf)
 
 
 def later_release(score, lengths, topk, row_starts=None, descending=True):
@@ -20,7 +31,7 @@ def reordered(lengths, score, topk):
 
 
 def hooked(original, ours=dsa_kernels.fast_topk_v2):
-    hook = _FunctionHook("upstream.fast_topk_v2", ours, original)
+    hook = FunctionHook("upstream.fast_topk_v2", ours, original)
     return lambda *args, **kwargs: hook(original, *args, **kwargs)
 
 
@@ -75,26 +86,63 @@ def test_a_refusal_is_known_whatever_its_words():
     assert hooked(later_release, refusing)(SCORES, LENGTHS, 2) == "original"
 
 
-@pytest.mark.gpu
-def test_sglang_plans_for_itself_on_a_gpu_that_we_refuse(monkeypatch):
-    def plan_topk_v2(seq_lens):
-        return "original"
-
-    def refuse(index):
-        raise dsa_kernels.UnsupportedError("no code")
-
-    plan = hooked(plan_topk_v2, _plan_without_clusters)
-    assert plan(LENGTHS.cuda()).shape == (2, 2)
-    monkeypatch.setattr(_loader.library, "device_shared_bytes", refuse)
-    assert plan(LENGTHS.cuda()) == "original"
-
-
 def test_a_failed_value_check_reaches_the_caller(monkeypatch):
     monkeypatch.setattr(_check, "ENABLED", True)
     with pytest.raises(ValueError, match="row 0"):
         hooked(later_release)(SCORES, LENGTHS + 1, 2)
 
 
-def test_a_hooked_function_compiles_whole():
+def test_a_hooked_function_compiles_whole_and_once():
     compiled = torch.compile(hooked(later_release), fullgraph=True, backend="aot_eager")
     assert compiled(SCORES, LENGTHS, topk=2).tolist() == [[0, 2]]
+    hooked(later_release)(SCORES, LENGTHS, 2)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert compiled(SCORES, LENGTHS, topk=2).tolist() == [[0, 2]]
+
+
+def test_calls_are_counted_by_reason():
+    function = hooked(later_release)
+    for k in (2, 4096, 1, 4096, 3):
+        function(SCORES, LENGTHS, k)
+    function(SCORES, LENGTHS, 2, descending=False)
+    before = dsa_kernels.call_counts()
+    function(SCORES, LENGTHS, 2)
+    assert before == {
+        "upstream.fast_topk_v2": {
+            "taken": 3,
+            "handed_back": {
+                "topk must be from 1 to 2048, but is 4096": 2,
+                "unfamiliar arguments (3 by position, ['descending'] by name)": 1,
+            },
+        }
+    }
+
+
+def test_reasons_take_bounded_room():
+    for k in range(3000, 3100):
+        hooked(later_release)(SCORES, LENGTHS, k)
+    reasons = dsa_kernels.call_counts()["upstream.fast_topk_v2"]["handed_back"]
+    assert (len(reasons), reasons["other reasons"]) == (9, 92)
+
+
+@pytest.mark.parametrize("seconds", [300, 0])
+def test_a_burst_of_calls_is_logged_once_after_a_wait(seconds, caplog):
+    counts.log_changes(seconds)
+    with mock.patch("threading.Timer") as timer:
+        for k in (2, 2, 4096):
+            hooked(later_release)(SCORES, LENGTHS, k)
+    assert [call.args[0] for call in timer.call_args_list] == ([seconds] if seconds else [])
+    if seconds:
+        with caplog.at_level(logging.INFO, "dsa_kernels"):
+            timer.call_args.args[1]()
+        assert caplog.messages[-1].splitlines()[1:] == [
+            "  upstream.fast_topk_v2: 2 taken, 1 handed back",
+            "    1: topk must be from 1 to 2048, but is 4096",
+        ]
+
+
+@pytest.mark.parametrize("value", ["-1", "soon", "1e9", "9" * 20])
+def test_a_wrong_wait_is_refused(value, monkeypatch):
+    monkeypatch.setenv("DSA_KERNELS_LOG_SECONDS", value)
+    with pytest.raises(ValueError, match="DSA_KERNELS_LOG_SECONDS must be from 0"):
+        _switches.log_seconds()

@@ -1,0 +1,52 @@
+"""Answers `plan_topk_v2`, which would compile SGLang's whole v2 module for a plan that we ignore.
+
+A plan has a row more than its batch. Row 0 holds the length above which rows go to a pool of
+clusters, and the number of such rows. Ours is the plan that SGLang makes from the largest
+threshold. It is valid for any lengths, so all plans on a device are views of one constant, and
+SGLang's copy of a new plan over an old one has nothing to do.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dsa_kernels import _loader
+from dsa_kernels.integrations.hook import Function, FunctionHook
+
+# A plan's layout is private to a release, and a wrong plan would make its readers skip rows. These
+# are the releases whose planner and readers were checked against ours.
+RELEASES = ("0.5.15", "0.5.15.post1", *(f"0.5.{patch}" for patch in range(16, 24)), "1.0.1")
+
+_constants: dict[torch.device, Tensor] = {}
+
+
+def _new_plan(seq_lens: Tensor, rows: int) -> Tensor:
+    if seq_lens.is_cuda:
+        # Refuses a GPU that we cannot run on, where SGLang's own kernel needs its own plan.
+        _loader.library.device_shared_bytes(seq_lens.get_device())
+    with torch.inference_mode(False):  # SGLang may copy over it in either mode.
+        plan = torch.zeros(rows, 2, dtype=torch.int32, device=seq_lens.device)
+        plan[0, 0].fill_(2**31 - 1)
+    return plan
+
+
+def plan_topk_v2(seq_lens: Tensor) -> Tensor:
+    rows = seq_lens.shape[0] + 1
+    constant = _constants.get(seq_lens.device)
+    if constant is None or constant.shape[0] < rows:
+        if seq_lens.is_cuda and torch.cuda.is_current_stream_capturing():
+            return _new_plan(seq_lens, rows)  # Only a replay writes it, so it cannot be shared.
+        constant = _constants[seq_lens.device] = _new_plan(seq_lens, 2 * rows)
+        if seq_lens.is_cuda:
+            torch.cuda.current_stream(seq_lens.device).synchronize()  # Any stream may read it.
+    return constant[:rows]
+
+
+class PlanHook(FunctionHook):
+    def __call__(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        # SGLang passes a buffer of its own for its k-pool kernel, which gains from a real plan.
+        if kwargs.get("out") is not None:
+            self.count("the k-pool kernel reads this plan")
+            return original(*args, **kwargs)
+        return super().__call__(original, *args, **kwargs)

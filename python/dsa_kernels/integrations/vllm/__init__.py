@@ -1,0 +1,1 @@
+"""vLLM: its top-k ops' signatures, and our plugin for it."""

@@ -1,0 +1,93 @@
+"""What vLLM's loader makes of the plugin, each time in a new process."""
+
+import re
+
+import pytest
+
+from helpers import ROOT
+from helpers.processes import run_python
+
+OPS = {"top_k_per_row_prefill", "top_k_per_row_decode", "persistent_topk", "cooperative_topk"}
+PROGRAM = """
+import torch
+from helpers.real_vllm import *
+{load}
+from dsa_kernels._cli import info
+print(info.report())
+if hasattr(torch.ops._C, "persistent_topk"):
+    out = torch.zeros(1, 2, dtype=torch.int32)
+    scores, lengths = torch.tensor([[3.0, 1.0, 2.0]]), torch.tensor([3], dtype=torch.int32)
+    torch.ops._C.persistent_topk(scores, lengths, out, scores, 2, 3)
+    print("selected", out.tolist())
+{then}
+"""
+OURS, THEIRS = "selected [[0, 2]]", "selected [[-7, -7]]"
+
+
+def run(load="load()", then="", **variables):
+    """All that the process printed and logged."""
+    program = PROGRAM.format(load=load, then=then)
+    process = run_python("-c", program, path=[ROOT / "tests"], **variables)
+    return process.stdout + process.stderr
+
+
+def test_replaces_the_four_ops_without_starting_cuda_and_logs_its_counts():
+    output = run(
+        "from unittest import mock\n"
+        "with mock.patch.object(torch.cuda, '_lazy_init') as start: load()\n"
+        "start.assert_not_called()\n"
+        "import vllm.config, vllm.logger\n"
+        "vllm.logger.configure_logging(vllm.config.LoggingConfig())",
+        "import threading\n[t.join() for t in threading.enumerate() if type(t) is threading.Timer]",
+        DSA_KERNELS_LOG_SECONDS="1",
+    )
+    assert sorted(re.findall(r"replaced _C::(\w+)", output)) == sorted(OPS)
+    assert OURS in output
+    assert "will use dsa-kernels" in output
+    assert "_C::persistent_topk: 1 taken, 0 handed back" in output
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "is_logged"),
+    [("DSA_KERNELS_TOPK", "off", True), ("DSA_KERNELS", "of", True), ("VLLM_PLUGINS", "", False)],
+)
+def test_a_setting_can_turn_it_off_but_not_stop_the_server(variable, value, is_logged):
+    output = run(**{variable: value})
+    assert THEIRS in output
+    assert f"will not use dsa-kernels: {variable}" in output
+    assert ("vLLM keeps its own kernels" in output) == is_logged
+
+
+def test_leaves_an_op_that_is_missing_or_has_changed():
+    output = run(
+        "load([s.replace('rowEnds', 'rowLengths') for s in SCHEMAS if 'cooperative' not in s])",
+        "assert not hasattr(torch.ops._C, 'cooperative_topk')",
+    )
+    assert "left _C::cooperative_topk: not found" in output
+    assert "left _C::top_k_per_row_prefill: its arguments differ" in output
+    assert OURS in output
+
+
+def test_does_nothing_without_vllms_library_and_survives_a_failure():
+    output = run(
+        "plugins.load_general_plugins()",
+        "from dsa_kernels.integrations.vllm.plugin import register\n"
+        "current_platform.import_kernels = lambda: 1 / 0\n"
+        "register.__wrapped__()",
+    )
+    assert set(re.findall(r"left _C::(\w+): not found", output)) == OPS
+    assert "selected" not in output
+    assert "the plugin failed" in output
+    assert "ZeroDivisionError" in output
+
+
+def test_a_large_k_is_right_where_vllm_has_no_kernel():
+    output = run(
+        "load(has_kernels=False)",
+        "scores, out = torch.arange(5000.0)[None], torch.zeros(1, 4096, dtype=torch.int32)\n"
+        "for _ in range(2):\n"
+        "    torch.ops._C.top_k_per_row_decode(scores, 1, lengths + 4997, out, 1, 5000, 1, 4096)\n"
+        "assert out[0].tolist() == list(range(904, 5000))",
+    )
+    assert OURS in output
+    assert output.count("gets calls like this: k must be from 1 to 2048") == 1
