@@ -1,4 +1,4 @@
-"""Routes SGLang's top-k, metadata copy and rotary functions to our kernels."""
+"""Routes SGLang's indexer and its top-k, metadata copy and rotary functions to our kernels."""
 
 import functools
 import importlib
@@ -11,7 +11,7 @@ from dsa_kernels._errors import UnsupportedError
 from dsa_kernels.integrations import counts
 from dsa_kernels.integrations.counts import logger
 from dsa_kernels.integrations.hook import Function, FunctionHook
-from dsa_kernels.integrations.sglang import namespace, plan
+from dsa_kernels.integrations.sglang import indexer, indexer_support, namespace, plan
 from dsa_kernels.integrations.sglang.replacements import MODULES
 
 
@@ -85,6 +85,11 @@ def register() -> None:
     hooks, left = _hooks(release, families)
     for hook in hooks:
         registry.HookRegistry.register(hook.name, hook, registry.HookType.AROUND)
+    replaced = [hook.name for hook in hooks]
+    if "indexer" in families and release in indexer_support.RELEASES:
+        replaced += indexer.route(release)
+    elif "indexer" in families:
+        left.append("the Indexer's scoring: it was not checked in this release")
     left += [f"{family}: {setting}" for family, setting in off.items()]
-    lines = [f"replaced {hook.name}" for hook in hooks] + [f"left {line}" for line in left]
+    lines = [f"replaced {name}" for name in replaced] + [f"left {line}" for line in left]
     logger.warning("dsa_kernels: in SGLang %s,\n  %s", release, "\n  ".join(lines))

@@ -26,12 +26,18 @@ JIT_FUNCTIONS = {
     f"{ROPE}.rotary_embedding",
     f"{ROPE}.apply_rope_with_cos_sin_cache_inplace",
 }
+METHODS = {
+    f"sglang.srt.layers.attention.dsa.dsa_indexer.Indexer._get_topk_{form}"
+    for form in ("paged", "ragged")
+}
 REPORT = """
+import sys
 from helpers import real_sglang
 from sglang.srt.plugins import load_plugins
 from sglang.srt.plugins.hook_registry import HookRegistry
 from dsa_kernels._cli import info
 load_plugins()
+assert not [name for name in sys.modules if name.endswith('.dsa_indexer')]
 print(*(f"patched {target}" for target in HookRegistry._patched), info.report(), sep="\\n")
 """
 
@@ -48,7 +54,7 @@ def load(first="", **variables):
 def test_replaces_and_logs_every_function_once():
     patched, log = load()
     assert patched == WRAPPERS | JIT_FUNCTIONS
-    assert sorted(re.findall(r"replaced (\S+)", log)) == sorted(patched)
+    assert sorted(re.findall(r"replaced (\S+)", log)) == sorted(patched | METHODS)
     assert (f"left {TOPK}.topk_transform_kpool_v2" in log) != IS_OLD
 
 
@@ -68,7 +74,10 @@ def test_can_be_turned_off(variables):
 @pytest.mark.skipif(IS_OLD, reason="the newer release has every module")
 @pytest.mark.parametrize(
     ("families", "word", "op"),
-    [(["ROTARY", "METADATA_COPY"], "topk", "fast_topk"), (["TOPK"], "rope|rotary|copy", "rotary")],
+    [
+        (["ROTARY", "METADATA_COPY", "INDEXER"], "topk", "fast_topk"),
+        (["TOPK"], "rope|rotary|copy", "rotary"),
+    ],
 )
 def test_each_family_can_be_turned_off(families, word, op):
     patched, log = load(
@@ -77,8 +86,17 @@ def test_each_family_can_be_turned_off(families, word, op):
         **{f"DSA_KERNELS_{family}": "off" for family in families},
     )
     assert patched == {name for name in WRAPPERS | JIT_FUNCTIONS if re.search(word, name)}
+    assert ("Indexer._get_topk" in log) != ("INDEXER" in families)
     for family in families:
         assert f"left {family.lower()}: DSA_KERNELS_{family}=off" in log
     (ops,) = re.findall(r"^ops (.*)", log, re.MULTILINE)
     assert op in ops
     assert all(re.search(word, name) for name in ops.split())
+
+
+@pytest.mark.skipif(IS_OLD, reason="either release can pose as a later one")
+def test_a_later_release_keeps_its_scoring_and_its_planner():
+    patched, log = load("import sglang.version; sglang.version.__version__ = '1.0.2'")
+    assert patched == WRAPPERS | JIT_FUNCTIONS - {f"{TOPK}.plan_topk_v2"}
+    assert "Indexer._get_topk" not in log
+    assert log.count("left the Indexer's scoring: it was not checked in this release") == 1

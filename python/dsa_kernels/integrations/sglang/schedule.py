@@ -1,0 +1,43 @@
+"""Stops SGLang from refreshing DeepGEMM's schedule before each replay, while no kernel reads it.
+
+A stale schedule can hang DeepGEMM. So a refresh is skipped only for metadata that we have scored
+with, and only until SGLang scores one paged call in this process: a graph may hold that call, and
+draft backends copy each other's schedules.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from dsa_kernels.integrations import counts
+from dsa_kernels.integrations.hook import Function
+from dsa_kernels.integrations.sglang.indexer_support import BACKEND_CLASS, BACKEND_MODULE
+
+REFRESH = "_refresh_paged_mqa_schedule_metadata"
+_COUNTED_AS = f"{BACKEND_MODULE}.{BACKEND_CLASS}.{REFRESH}"
+_WE_SCORE = "_dsa_kernels_scores"
+
+_is_read = False
+# The last refresh that was skipped for each graph's metadata, by the metadata's id.
+_skipped: dict[int, Callable[[], None]] = {}
+
+
+def note_that_we_score(step: Any) -> None:
+    vars(step)[_WE_SCORE] = True  # The class is frozen.
+
+
+def note_that_sglang_scores() -> None:
+    """Makes up for what was skipped, since the call may be about to read one of the schedules."""
+    global _is_read
+    _is_read = True
+    while _skipped:
+        _skipped.popitem()[1]()
+
+
+def refresh(original: Function, backend: Any, step: Any, *args: Any, **kwargs: Any) -> None:
+    if _is_read or _WE_SCORE not in vars(step):
+        counts.count(_COUNTED_AS, "SGLang may score with this schedule")
+        original(backend, step, *args, **kwargs)
+    else:
+        counts.count(_COUNTED_AS, None)
+        _skipped[id(step)] = functools.partial(original, backend, step, *args, **kwargs)
