@@ -14,6 +14,7 @@ HEADER = [2**31 - 1, 0]
 @pytest.fixture(autouse=True)
 def no_constants(monkeypatch):
     monkeypatch.setattr(plan, "_constants", {})
+    monkeypatch.setattr(plan, "_views", {})
 
 
 def plan_for(rows, device="cpu"):

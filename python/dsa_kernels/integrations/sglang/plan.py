@@ -19,6 +19,9 @@ from dsa_kernels.integrations.hook import Function, FunctionHook
 RELEASES = ("0.5.15", "0.5.15.post1", *(f"0.5.{patch}" for patch in range(16, 24)), "1.0.1")
 
 _constants: dict[torch.device, Tensor] = {}
+# Making a view costs as much as SGLang's allocation, so those of decode's sizes are kept.
+_views: dict[tuple[torch.device, int], Tensor] = {}
+_MOST_ROWS_KEPT = 4096
 
 
 def _new_plan(seq_lens: Tensor, rows: int) -> Tensor:
@@ -32,15 +35,20 @@ def _new_plan(seq_lens: Tensor, rows: int) -> Tensor:
 
 
 def plan_topk_v2(seq_lens: Tensor) -> Tensor:
-    rows = seq_lens.shape[0] + 1
-    constant = _constants.get(seq_lens.device)
+    device, rows = seq_lens.device, seq_lens.shape[0] + 1
+    if (plan := _views.get((device, rows))) is not None:
+        return plan
+    constant = _constants.get(device)
     if constant is None or constant.shape[0] < rows:
         if seq_lens.is_cuda and torch.cuda.is_current_stream_capturing():
             return _new_plan(seq_lens, rows)  # Only a replay writes it, so it cannot be shared.
-        constant = _constants[seq_lens.device] = _new_plan(seq_lens, 2 * rows)
+        constant = _constants[device] = _new_plan(seq_lens, 2 * rows)
         if seq_lens.is_cuda:
-            torch.cuda.current_stream(seq_lens.device).synchronize()  # Any stream may read it.
-    return constant[:rows]
+            torch.cuda.current_stream(device).synchronize()  # Any stream may read it.
+    plan = constant[:rows]
+    if rows <= _MOST_ROWS_KEPT:
+        _views[device, rows] = plan
+    return plan
 
 
 class PlanHook(FunctionHook):
