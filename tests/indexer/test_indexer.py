@@ -24,6 +24,8 @@ BATCHES = {
     "one key": [(1, 1)],
     "page edges": [(1, length) for length in (0, 1, 63, 64, 65, 127, 128, 129, 192, 193)],
     "every tile shape": [(rows, 150 + 23 * rows) for rows in range(1, 19)],
+    "a row for each lane of a warp": [(1, 300), (0, 0), (18, 200), (6, 130), (7, 500)],
+    "31 requests": [(1, 40 + 9 * index) for index in range(30)] + [(2, 100)],
     "prefill from nothing": [(200, 200)],
     "a long request among short ones": [(1, 100)] * 5 + [(4, 9000)] + [(1, 70)] * 5,
     "empty requests": [(0, 0), (3, 200), (0, 500), (0, 0), (5, 130), (0, 0)],
@@ -118,6 +120,14 @@ def test_sink_and_local_tokens(device, sink, local):
         assert {*range(sink), *range(3000 - local, 3000)} <= {*winners}
 
 
+@pytest.mark.parametrize("rows", [20, 50])
+def test_any_row_of_a_request_may_be_its_longest(device, rows):
+    batch = make_batch([(3, 1024), (rows, 1024)], 32, device)
+    batch.lengths.random_(32).square_()
+    check_exact_scores(batch)
+    check_exact_topk(batch, K)
+
+
 def test_slots_and_offsets(device):
     batch = make_batch([(5, 300), (1, 20), (0, 0), (2, 700)], 32, device)
     offsets = torch.randint(10**6, (8,), device=device).int()
@@ -147,8 +157,9 @@ def test_wild_lengths_are_cut_and_wild_pages_count_as_zeros(device):
         check_exact_topk(form, K, slots=True, local_tokens=3)
 
 
-def test_wild_request_bounds_give_positions_inside_the_table(device):
-    batch = make_batch([(10, 256)] * 4, 64, device, spare_columns=0)
+@pytest.mark.parametrize("rows", [7, 10])
+def test_wild_request_bounds_give_positions_inside_the_table(device, rows):
+    batch = make_batch([(rows, 256)] * 4, 64, device, spare_columns=0)
     for bounds in ([40, 0, 40, 3, 37], [-(2**31), 2**31 - 1, -5, 99, 7], [0, 30, 10, 35, 40]):
         batch.cu_seqlens_q = batch.cu_seqlens_q.new_tensor(bounds)
         winners = batch.topk(K)

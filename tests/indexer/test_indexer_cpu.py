@@ -8,7 +8,6 @@ import torch
 from helpers import ROOT
 from helpers.indexer_batches import check_exact_topk, make_batch
 from helpers.processes import run_python
-from helpers.sweeps import sweep
 
 
 def gaussian_scores():
@@ -28,7 +27,8 @@ def test_any_number_of_threads(threads):
         torch.set_num_threads(before)
 
 
-@pytest.mark.parametrize("instruction_set", sweep(["default", "avx2"], quick=["default"]))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("instruction_set", ["default", "avx2"])
 def test_narrower_instruction_sets_give_the_same_bits(instruction_set, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.save(make_batch([(9, 500), (1, 70)], 64, exact=False), "batch.pt")

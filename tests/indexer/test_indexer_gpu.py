@@ -1,6 +1,7 @@
 """What only the GPU can show: batches that fill it, graphs, streams and the bound on scratch."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -66,6 +67,14 @@ def test_two_streams_at_once():
             results.append(batches[index].topk(K))
     torch.cuda.synchronize()
     assert all(map(torch.equal, results, expected * 20))
+
+
+def test_a_call_as_the_first_that_a_thread_makes_to_the_gpu():
+    batch = make_batch([(4, 5000)], 64, "cuda")
+    expected = batch.topk(K)
+    out = torch.zeros_like(expected)
+    with ThreadPoolExecutor(1) as pool:
+        assert torch.equal(pool.submit(batch.topk, K, out=out).result(), expected)
 
 
 def test_pages_beyond_4_gib():

@@ -13,6 +13,7 @@ from build_scripts import driver
 from dsa_kernels import reference
 from helpers import ROOT
 from helpers.fp16_cases import every_fp16, narrowed, rounding_boundaries
+from helpers.indexer_batches import make_batch
 from helpers.topk_scores import DISTRIBUTIONS, make_row
 from helpers.wheels.installs import HERE, output, run
 
@@ -77,6 +78,13 @@ def test_rounding_to_fp16(kernel: Kernel) -> None:
     cache = torch.stack([values, torch.zeros_like(values)], dim=1)
     heads = torch.tensor([1.0, 0.0]).half().expand_as(cache)
     assert torch.equal(rotated(kernel, heads, cache)[:, 0].view(torch.int16), narrowed(values))
+
+
+def test_the_indexer_gives_the_bits_of_this_cpu(kernel: Kernel) -> None:
+    batch = make_batch([(1, 2048)], exact=False)
+    pages = batch.cache[batch.page_table[0, :32]]
+    scores = kernel(torch.float32, "indexer", batch.q, batch.weights, pages)
+    assert torch.equal(scores, batch.scores()[0, :2048])
 
 
 def test_metadata_copy(kernel: Kernel) -> None:

@@ -26,6 +26,12 @@ struct Chunk {
     return max(0, min(inputs.lengths[first_row + row], inputs.width()));
   }
 
+  // A request's first row, cut to the chunk. Its rows end where the next one's start.
+  DSA_HOST_DEVICE int32_t start_of(int32_t request) const {
+    const int32_t start = inputs.cu_seqlens_q ? inputs.cu_seqlens_q[request] : request;
+    return min(max(start, first_row) - first_row, rows);
+  }
+
   // Out of range for a row that no request holds.
   DSA_HOST_DEVICE int32_t request_of(int32_t row) const {
     if (!inputs.cu_seqlens_q) return first_row + row;

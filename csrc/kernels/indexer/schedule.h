@@ -54,11 +54,7 @@ class alignas(8) PackedTile {
 template <class Visitor>
 DSA_HOST_DEVICE void for_each_tile_of(const Chunk& chunk, int32_t request, int most_rows,
                                       Visitor visit) {
-  const auto bound = [&](int32_t index) {
-    const int32_t* bounds = chunk.inputs.cu_seqlens_q;
-    return min(max(bounds ? bounds[index] : index, chunk.first_row) - chunk.first_row, chunk.rows);
-  };
-  const int32_t begin = bound(request), end = bound(request + 1);
+  const int32_t begin = chunk.start_of(request), end = chunk.start_of(request + 1);
 #pragma unroll 1
   for (int32_t row = begin; row < end; row += most_rows) {
     visit(Tile{request, row, min(most_rows, end - row), 0, end - begin > most_rows});
@@ -163,21 +159,14 @@ struct Assignment {
     }
   }
 
-  template <class Visitor>
-  DSA_HOST_DEVICE void for_each_segment(const PackedTile* whole, Visitor visit) const {
-    const int32_t count = whole_tiles;
-    Segment segment = first;
-#pragma unroll 1
-    for (int32_t next = 0;; ++next) {
-      if (!segment.is_empty()) visit(segment);
-      if (next > count) return;
-      if (next == count) {
-        segment = last;
-      } else {
-        const Tile tile = whole[next].unpack();
-        segment = {tile, 0, tile.steps()};
-      }
-    }
+  DSA_HOST_DEVICE int32_t size() const { return whole_tiles + 2; }
+
+  // It may be empty.
+  DSA_HOST_DEVICE Segment at(int32_t index, const PackedTile* whole) const {
+    if (index == 0) return first;
+    if (index > whole_tiles) return last;
+    const Tile tile = whole[index - 1].unpack();
+    return {tile, 0, tile.steps()};
   }
 };
 

@@ -2,6 +2,7 @@
 //
 //   topk TYPE K SCORES             one row; writes int32 positions
 //   rotary TYPE IS_NEOX HEADS CACHE WIDTH   one head a token, and a row of an fp32 cache for each
+//   indexer Q WEIGHTS CACHE        one query, and the pages in order; writes its scores
 //   copy COLUMNS SOURCE            every other int32 column; writes those
 //
 // TYPE is a FloatType's number. Tensors are files of bytes, and the result goes to standard output.
@@ -13,6 +14,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kernels/indexer/indexer.h"
 #include "kernels/metadata_copy/metadata_copy.h"
 #include "kernels/rotary/rotary.h"
 #include "kernels/topk/topk.h"
@@ -73,6 +75,29 @@ void run_rotary(char** arguments) {
   write(heads);
 }
 
+void run_indexer(char** arguments) {
+  const std::vector<char> q = read(arguments[0]), weights = read(arguments[1]);
+  const std::vector<char> cache = read(arguments[2]);
+  std::vector<int32_t> table(cache.size() / indexer::kPageBytes);
+  std::iota(table.begin(), table.end(), 0);
+  indexer::Params params;
+  indexer::Inputs& inputs = params.inputs;
+  inputs.q = reinterpret_cast<const uint8_t*>(q.data());
+  inputs.weights = reinterpret_cast<const float*>(weights.data());
+  inputs.rows = inputs.requests = 1;
+  inputs.heads = weights.size() / sizeof(float);
+  inputs.cache = reinterpret_cast<const uint8_t*>(cache.data());
+  inputs.page_stride = indexer::kPageBytes;
+  inputs.table = table.data();
+  inputs.cache_pages = inputs.table_pages = table.size();
+  const int32_t length = inputs.width();
+  inputs.lengths = &length;
+  std::vector<float> scores(length);
+  params.scores = {scores.data(), length};
+  run_cpu(params, SerialCpu());
+  write(scores);
+}
+
 void run_copy(char** arguments) {
   const int32_t columns = std::atoi(arguments[0]);
   std::vector<char> source = read(arguments[1]);
@@ -94,5 +119,6 @@ int main(int, char** arguments) {
   const std::string_view kernel = arguments[1];
   if (kernel == "topk") run_topk(arguments + 2);
   if (kernel == "rotary") run_rotary(arguments + 2);
+  if (kernel == "indexer") run_indexer(arguments + 2);
   if (kernel == "copy") run_copy(arguments + 2);
 }

@@ -19,6 +19,7 @@ CPU_TESTS = [
         for pattern in (
             "topk/test_topk_arguments.py",
             "topk/test_topk_mappings.py",
+            "indexer/test_indexer_arguments.py",
             "indexer/test_indexer_cpu.py",
             "metadata_copy/test_*.py",
             "rotary/test_*.py",

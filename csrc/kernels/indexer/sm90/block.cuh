@@ -28,7 +28,8 @@ struct alignas(kSwizzleBytes) BlockMemory {
   // Registers move between whole warpgroups, so the loaders then fill one.
   static constexpr int kThreads =
       kTeams * kTeamThreads + (kIsDecode ? 2 * kWarpSize : kTeamThreads);
-  static constexpr int kStages = 7;
+  // Of the pages' ring. It changes only speed. In decode, four were 4% faster than seven.
+  static constexpr int kStages = kIsDecode ? 4 : 7;
 
   union {
     uint8_t pages[kStages][kStepPages][kPageBufferBytes];
@@ -49,13 +50,6 @@ struct alignas(kSwizzleBytes) BlockMemory {
 
   static int bytes_for(int rows) {
     return offsetof(BlockMemory, whole_tiles) + rows * sizeof(PackedTile);
-  }
-
-  template <class Visitor>
-  DSA_DEVICE void for_each_segment(Visitor visit) const {
-    assignment.for_each_segment(whole_tiles, [&](const Segment& segment) {
-      visit(Segment{known(segment.tile), segment.begin, segment.end});
-    });
   }
 
   // The same tile, with what this kind of block knows of it at compile time.

@@ -1,7 +1,7 @@
 // The two warps that feed a block's teams. Each runs ahead as far as its ring allows.
 #pragma once
 
-#include "kernels/indexer/sm90/block.cuh"
+#include "kernels/indexer/sm90/segments.cuh"
 
 namespace dsa::indexer {
 
@@ -15,10 +15,10 @@ DSA_DEVICE const int32_t* table_line_to_prefetch(const Chunk& chunk) {
 }
 
 template <class Memory>
-DSA_DEVICE void load_pages(const Launch& launch, Memory& memory) {
+DSA_DEVICE void load_pages(const Launch& launch, Memory& memory, Segments<Memory>& segments) {
   constexpr int kStepsOfAWarp = kWarpSize / kStepPages;
   RingCursor<Memory::kStages> stage;
-  memory.for_each_segment([&](const Segment& segment) {
+  segments.for_each([&](const Segment& segment) {
     const uint64_t policy = cache_policy(segment.tile.shares_keys);
     const int32_t* table = launch.chunk.pages_of(segment.tile.request);
     // A lane for each page. The missing half of a tile's last step is a page outside the cache.
@@ -46,12 +46,12 @@ DSA_DEVICE void load_pages(const Launch& launch, Memory& memory) {
 }
 
 template <class Memory>
-DSA_DEVICE void load_queries(const Launch& launch, Memory& memory) {
+DSA_DEVICE void load_queries(const Launch& launch, Memory& memory, Segments<Memory>& segments) {
   constexpr int kQueryBytes = Memory::kHeads * kHeadSize;
   constexpr int kWeightBytes = Memory::kHeads * sizeof(float);
   const Chunk& chunk = launch.chunk;
   RingCursor<kTeams> buffer;
-  memory.for_each_segment([&](const Segment& segment) {
+  segments.for_each([&](const Segment& segment) {
     const int tile_rows = segment.tile.rows,
               team_rows = TileShape(tile_rows, Memory::kHeads).team_rows;
     const int box_rows = rows_of_a_box(team_rows);

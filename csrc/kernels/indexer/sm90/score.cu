@@ -4,7 +4,6 @@
 #include <stdexcept>
 #include <string>
 
-#include "kernels/indexer/sm90/assign.cuh"
 #include "kernels/indexer/sm90/load.cuh"
 #include "kernels/indexer/sm90/team.cuh"
 #include "platform/runtime.cuh"
@@ -42,21 +41,21 @@ void indexer_score(const __grid_constant__ Launch launch) {
   wait_for_prior_kernels();
   release_next_kernel();
   if (table_line) asm volatile("prefetch.global.L2 [%0];" ::"l"(table_line));
-  assign(chunk, memory);
+  Segments<Memory> segments(chunk, memory);
 
   if (warp < kTeamWarps) {
     if constexpr (!Memory::kIsDecode) {
       asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kTeamRegisters));
     }
-    Team<Memory>(chunk, memory, warp / (kTeamWarps / kTeams)).run();
+    Team<Memory>(chunk, memory, warp / (kTeamWarps / kTeams)).run(segments);
   } else {
     if constexpr (!Memory::kIsDecode) {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLoaderRegisters));
     }
     if (warp == kPageLoader) {
-      load_pages(launch, memory);
+      load_pages(launch, memory, segments);
     } else if (warp == kQueryLoader) {
-      load_queries(launch, memory);
+      load_queries(launch, memory, segments);
       describe_rows(chunk);
     }
   }
@@ -65,7 +64,7 @@ void indexer_score(const __grid_constant__ Launch launch) {
 namespace {
 
 // The runtime finds the driver's function, so that the library need not link the driver.
-CUtensorMap map_of(const TensorBox& tensor) {
+CUtensorMap map_of(const TensorBox& tensor, const GpuContext& gpu) {
   static const auto encode = [] {
     void* function = nullptr;
     cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
@@ -74,11 +73,18 @@ CUtensorMap map_of(const TensorBox& tensor) {
   }();
   constexpr uint32_t kEveryElement[] = {1, 1, 1, 1};
   CUtensorMap map;
-  const CUresult status =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 4, const_cast<void*>(tensor.data), tensor.sizes,
-             tensor.strides, tensor.box, kEveryElement, CU_TENSOR_MAP_INTERLEAVE_NONE,
-             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const auto fill_map = [&] {
+    return encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 4, const_cast<void*>(tensor.data),
+                  tensor.sizes, tensor.strides, tensor.box, kEveryElement,
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
+  CUresult status = fill_map();
+  if (status == CUDA_ERROR_INVALID_CONTEXT) {
+    // A new thread has no context until the runtime gives it one.
+    cudaSetDevice(gpu.device.index);
+    status = fill_map();
+  }
   if (status == CUDA_SUCCESS) return map;
   throw std::runtime_error("dsa_kernels: describing a tensor failed with the driver's error " +
                            std::to_string(status));
@@ -88,10 +94,10 @@ template <int kHeads, bool kIsDecode>
 void launch_scoring(const Chunk& chunk, const GpuContext& gpu) {
   using Memory = BlockMemory<kHeads, kIsDecode>;
   static_assert(sizeof(Memory) <= 227 * 1024);
-  Launch arguments{.pages = map_of(page_box(chunk.inputs)),
-                   .single_queries = map_of(query_box(chunk.inputs, 1)),
+  Launch arguments{.pages = map_of(page_box(chunk.inputs), gpu),
+                   .single_queries = map_of(query_box(chunk.inputs, 1), gpu),
                    .chunk = chunk};
-  if (!kIsDecode) arguments.interleaved_queries = map_of(query_box(chunk.inputs, kQuadLanes));
+  if (!kIsDecode) arguments.interleaved_queries = map_of(query_box(chunk.inputs, kQuadLanes), gpu);
   const LaunchShape shape{dim3(gpu.device.multiprocessors), dim3(Memory::kThreads),
                           Memory::bytes_for(chunk.rows)};
   launch<indexer_score<Memory>>(shape, gpu, arguments);

@@ -6,7 +6,7 @@
 // (chain 0 + chain 1) + (chain 2 + chain 3).
 #pragma once
 
-#include "kernels/indexer/sm90/block.cuh"
+#include "kernels/indexer/sm90/segments.cuh"
 #include "kernels/indexer/sm90/wgmma.cuh"
 
 namespace dsa::indexer {
@@ -50,6 +50,15 @@ class HeadSums {
       const int pair = kFirstPair + i / 4, key = i / 2 % 2;
       float& chain = chains[pair / (kPairs / kBoxes)][key][pair % kBoxRows];
       chain = fused_multiply_add(dots[i] + fabsf(dots[i]), half_weights_[pair][i % 2], chain);
+    }
+  }
+
+  // Keeps the compiler from sinking the additions so far below a wait.
+  static DSA_DEVICE void settle(Chains& chains) {
+    for (auto& box : chains) {
+      for (auto& key : box) {
+        for (float& chain : key) asm volatile("" : "+f"(chain));
+      }
     }
   }
 
@@ -101,11 +110,11 @@ class Team {
   DSA_DEVICE Team(const Chunk& chunk, Memory& memory, int index)
       : chunk_(chunk), memory_(memory), index_(index) {}
 
-  DSA_DEVICE void run() {
+  DSA_DEVICE void run(Segments<Memory>& segments) {
     memory_.query_ring.release_all();
     hand_over_to_copies();
     memory_.page_ring.release_all();
-    memory_.for_each_segment([&](const Segment& segment) {
+    segments.for_each([&](const Segment& segment) {
       const TileShape shape(segment.tile.rows, kHeads);
       score_with<1, 2, 3, 4, 8>(shape, segment);
       if (chunk_.forces_tokens()) force_tokens(segment);
@@ -141,6 +150,10 @@ class Team {
   template <int kRows>
   DSA_DEVICE void score(const Segment& segment, bool splits_rows) {
     using Sums = HeadSums<kHeads, kRows>;
+    // The widest product goes in halves, so that the first is summed while the second is made.
+    constexpr bool kInHalves = kRows * kHeads == kTeamColumns;
+    constexpr int kDots = Sums::kPairs * (kInHalves ? 2 : 4);
+    constexpr int kHalfDescriptor = kTeamColumns / 2 * kLineBytes / 16;
     const Tile& tile = segment.tile;
     const RingCursor<kTeams> buffer = wait_for_queries(splits_rows);
     const int first_row = splits_rows ? index_ * kRows : 0;
@@ -159,17 +172,23 @@ class Team {
       if (!splits_rows || !is_odd) memory_.page_ring.wait_until_filled(stage_);
       const uint8_t* data = memory_.pages[stage_.index][is_odd];
       const uint64_t keys = matrix_descriptor(shared_address(data));
-      float dots[Sums::kPairs * 4];
-      start_product(dots, keys, queries);
+      float early[kDots], late[kDots];
+      start_product(early, keys, queries);
+      if (kInHalves) start_product(late, keys, queries + kHalfDescriptor);
       const float scales[2] = {*reinterpret_cast<const float*>(data + scale_offsets[0]),
                                *reinterpret_cast<const float*>(data + scale_offsets[1])};
-      finish_product<0>(dots);
+      typename Sums::Chains chains = {};
+      if constexpr (kInHalves) {
+        finish_product<1>(early);
+        sums.template add<0>(early, chains);
+        sums.settle(chains);
+      }
+      finish_product<0>(kInHalves ? late : early);
       if (!splits_rows || is_odd) {
         memory_.page_ring.release(stage_);
         stage_.advance();
       }
-      typename Sums::Chains chains = {};
-      sums.template add<0>(dots, chains);
+      sums.template add<Sums::kPairs - kDots / 4>(kInHalves ? late : early, chains);
       sums.store(chains, scales, page * kPageKeys, page < tile.pages);
     }
     memory_.query_ring.release(buffer);

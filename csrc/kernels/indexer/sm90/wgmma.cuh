@@ -25,14 +25,6 @@ DSA_DEVICE uint64_t matrix_descriptor(uint32_t address) {
   DSA_SUMS_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
 #define DSA_SUMS_96 \
   DSA_SUMS_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define DSA_SUMS_112                                                                         \
-  DSA_SUMS_96                                                                                \
-  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, " \
-  "%111"
-#define DSA_SUMS_128                                                                       \
-  DSA_SUMS_112                                                                             \
-  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, " \
-  "%126, %127"
 #define DSA_OUT_4(i) "=f"(dots[i]), "=f"(dots[i + 1]), "=f"(dots[i + 2]), "=f"(dots[i + 3])
 #define DSA_OUT_16(i) DSA_OUT_4(i), DSA_OUT_4(i + 4), DSA_OUT_4(i + 8), DSA_OUT_4(i + 12)
 #define DSA_OUT_32(i) DSA_OUT_16(i), DSA_OUT_16(i + 16)
@@ -57,7 +49,6 @@ DSA_START_PRODUCT(64, 32, 33, DSA_OUT_32(0))
 DSA_START_PRODUCT(96, 48, 49, DSA_OUT_32(0), DSA_OUT_16(32))
 DSA_START_PRODUCT(128, 64, 65, DSA_OUT_64(0))
 DSA_START_PRODUCT(192, 96, 97, DSA_OUT_64(0), DSA_OUT_32(64))
-DSA_START_PRODUCT(256, 128, 129, DSA_OUT_64(0), DSA_OUT_64(64))
 
 // Waits until at most `kLater` products, started after that of `dots`, are unfinished.
 template <int kLater, int kCount>

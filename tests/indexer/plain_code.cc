@@ -1,0 +1,87 @@
+// A C interface to the plain code that the sm90 kernel schedules and addresses with.
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "kernels/indexer/sm90/layout.h"
+
+using namespace dsa::indexer;
+
+// Writes a line of (block, request, first row, rows, first key, end key, cost) for each segment, in
+// the order in which each block scores its own. Returns their number.
+extern "C" int schedule(int heads, int rows, const int32_t* lengths, int requests,
+                        const int32_t* cu_seqlens_q, int longest_unscored, int blocks,
+                        int32_t* out) {
+  Chunk chunk;
+  chunk.inputs.lengths = lengths;
+  chunk.inputs.cu_seqlens_q = cu_seqlens_q;
+  chunk.inputs.table_pages = kMaxTablePages;
+  chunk.rows = rows;
+  chunk.longest_unscored = longest_unscored;
+
+  std::vector<PackedTile> tiles;
+  int32_t total_cost = 0;
+  for (int request = 0; request < requests; ++request) {
+    for_each_tile_of(chunk, request, most_tile_rows(heads), [&](Tile tile) {
+      const int32_t* own = lengths + tile.first_row;
+      tile.pages = pages_to_score(chunk, *std::max_element(own, own + tile.rows));
+      total_cost += TileCost(tile, heads).total();
+      tiles.push_back(tile);
+    });
+  }
+
+  int count = 0;
+  for (int block = 0; block < blocks; ++block) {
+    const Share share(total_cost, block, blocks);
+    std::vector<PackedTile> whole(rows);
+    Assignment assignment;
+    assignment.clear();
+    int32_t cost_before = 0;
+    for (const PackedTile& packed : tiles) {
+      const TileCost cost(packed.unpack(), heads);
+      assignment.add(share.cut(packed.unpack(), cost, cost_before),
+                     [&](const Tile& tile) { whole[assignment.whole_tiles++] = tile; });
+      cost_before += cost.total();
+    }
+    for (int index = 0; index < assignment.size(); ++index) {
+      const Segment segment = assignment.at(index, whole.data());
+      if (segment.is_empty()) continue;
+      const Tile& tile = segment.tile;
+      const int32_t cost = (segment.end - segment.begin) << TileCost(tile, heads).step_bits;
+      const int32_t line[] = {block,     tile.request,        tile.first_row,
+                              tile.rows, segment.first_key(), segment.end_key(),
+                              cost};
+      out = std::ranges::copy(line, out).out;
+      ++count;
+    }
+  }
+  return count;
+}
+
+// Writes (rows of a team, whether the teams split the rows, rows of a box).
+extern "C" void tile_shape(int rows, int heads, int32_t* out) {
+  const TileShape shape(rows, heads);
+  std::ranges::copy(
+      std::array{shape.team_rows, int{shape.splits_rows}, rows_of_a_box(shape.team_rows)}, out);
+}
+
+// Writes the sizes, strides and box of the queries' tensor map, or with no `box_rows` the pages'.
+extern "C" void tensor_box(int heads, int items, int page_stride, int box_rows, int32_t* out) {
+  Inputs inputs;
+  inputs.heads = heads;
+  inputs.rows = inputs.cache_pages = items;
+  inputs.page_stride = page_stride;
+  const TensorBox tensor = box_rows ? query_box(inputs, box_rows) : page_box(inputs);
+  out = std::ranges::copy(tensor.sizes, out).out;
+  out = std::ranges::copy(tensor.strides, out).out;
+  std::ranges::copy(tensor.box, out);
+}
+
+// The index among a team's weights of the first of a lane's pair of columns.
+extern "C" int weight_of(int team_rows, int heads, int pair, int quad_lane) {
+  const ColumnPair at(team_rows, heads, pair, quad_lane);
+  return at.row * heads + at.head;
+}
+
+extern "C" int key_of_thread(int thread, int which) { return key_of(thread, which); }
+extern "C" int offset_of_scale(int key) { return scale_offset(key); }
