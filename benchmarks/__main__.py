@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> int:
     run = Run.load(chosen.json)
     shown = run.borrowing(Run.load(chosen.baseline)) if chosen.baseline else run
     print("", *targets.summary(shown), f"Wrote {chosen.json}", sep="\n")
-    return any(r.contender in OURS and r.status != "ok" for r in run.results)
+    return any(r.contender in OURS and r.status not in ("ok", "refused") for r in run.results)
 
 
 if __name__ == "__main__":

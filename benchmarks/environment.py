@@ -10,7 +10,15 @@ import torch
 
 from dsa_kernels import _loader
 
-DISTRIBUTIONS = ["dsa-kernels", "sglang", "sglang-kernel", "flashinfer-python", "triton"]
+DISTRIBUTIONS = [
+    "dsa-kernels",
+    "sglang",
+    "sglang-kernel",
+    "sgl-deep-gemm",
+    "vllm",
+    "flashinfer-python",
+    "triton",
+]
 
 
 def _cpu_name() -> str:

@@ -14,12 +14,20 @@ SETS = {
     "k512": "Top-k: k = 512",
     "sweep": "Top-k: between and beyond the serving shapes",
     "batches": "Top-k: padded, uneven and packed batches",
+    "indexer-decode": "Indexer: decode",
+    "indexer-layer": "Indexer: small decode steps, between other kernels",
+    "indexer-verify": "Indexer: verifying 4 draft tokens",
+    "indexer-verify6": "Indexer: verifying 6 draft tokens",
+    "indexer-extend": "Indexer: a short extend of a long request",
+    "indexer-prefill": "Indexer: prefill",
+    "indexer-uneven": "Indexer: uneven batches",
     "rotary": "Rotary embedding",
     "copy": "Metadata copy",
 }
 OURS = {"ours": "Ours", "portable": "Ours, portable", "bound": "Ours, bound"}
 PEERS = {
     "sglang": "SGLang",
+    "deepgemm": "DeepGEMM and our top-k",
     "deepselect": "DeepSelect",
     "flashinfer": "FlashInfer",
     "sgl-kernel": "sglang-kernel",

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import environment, metadata_copy, options, recorded_peers, rotary, topk
+from benchmarks import environment, indexer, metadata_copy, options, recorded_peers, rotary, topk
 from benchmarks.case import Case
 from benchmarks.measure import Entry, compile_side_by_side, measure
 from benchmarks.results import CONTENDERS, Result, Run
 from dsa_kernels._loader import library
 
-CASES = [*topk.CASES, *rotary.CASES, *metadata_copy.CASES]
+CASES = [*topk.CASES, *indexer.CASES, *rotary.CASES, *metadata_copy.CASES]
 
 # Larger cases add many minutes on a CPU, most in the reference, so they run only when asked for.
 CPU_ELEMENTS = 2**23

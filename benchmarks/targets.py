@@ -22,6 +22,17 @@ NEIGHBOURS = [
     ("decode 1x1280K", "decode 1x128K", 10.0),
     ("decode 64x1280K", "decode 64x128K", 10.0),
 ]
+# Each of the indexer's uneven batches, and the same work spread evenly.
+EVEN_BATCHES = [
+    (f"indexer-uneven {uneven} h{heads}", f"indexer-uneven {even} h{heads}", 1.5)
+    for uneven, even in [
+        ("128K+63x2K", "64x4064"),
+        ("128K+63x4K", "64x6080"),
+        ("2049+63x1-rows", "64x33-rows"),
+        ("193+63x1-rows", "64x4-rows"),
+    ]
+    for heads in (64, 32)
+]
 # In a layer, rotary may trail SGLang by the larger of these.
 ROTARY_MARGIN, ROTARY_MARGIN_US = 0.03, 0.3
 
@@ -35,11 +46,27 @@ class Target:
     of: str = "ours"
 
 
+# Their cases are timed in a loop under either method.
+INDEXER_TARGETS = [
+    Target("indexer-decode", mean=1.2, worst=0.97, over=["sglang"]),
+    Target("indexer-decode", mean=1.05, worst=0.97, over=["deepgemm"]),
+    Target("indexer-verify", mean=1.8, worst=0.97, over=["sglang"]),
+    Target("indexer-verify", mean=1.08, worst=0.97, over=["deepgemm"]),
+    Target("indexer-verify6", over=["sglang"]),
+    Target("indexer-verify6", over=["deepgemm"]),
+    Target("indexer-extend", mean=4.5, worst=0.97, over=["sglang"]),
+    Target("indexer-extend", mean=1.2, worst=0.97, over=["deepgemm"]),
+    Target("indexer-prefill", mean=1.25, worst=0.97, over=["sglang"]),
+    Target("indexer-prefill", mean=1.15, worst=0.97, over=["deepgemm"]),
+]
 LAYER_TARGETS = [
     Target("paged", mean=1.55, worst=1.0, over=["sglang", "deepselect"]),
     Target("raw", mean=1.35, worst=0.95, over=["vllm", "gvr", "hpc-ops"]),
     Target("prefill 4096x128K", worst=0.88, over=["memory"]),
     Target("copy", mean=2.0, worst=1.0, over=["sglang"]),
+    *INDEXER_TARGETS,
+    Target("indexer-layer", worst=1.0, over=["sglang"]),
+    Target("indexer-layer", worst=1.0, over=["deepgemm"]),
 ]
 LOOP_TARGETS = [
     Target("serving", mean=1.4, worst=0.9),
@@ -56,8 +83,10 @@ LOOP_TARGETS = [
     Target("decode 256x128K", worst=2.0, over=["sgl-kernel"], of="portable"),
     Target("rotary", mean=1.0, worst=0.9, over=["sglang"]),
     Target("copy", mean=1.4, worst=1.1, over=["sglang"]),
+    *INDEXER_TARGETS,
 ]
 CPU_TARGETS = [
+    *(Target(f"indexer-decode 8x32K h{heads}", worst=3.0, over=["torch"]) for heads in (64, 32)),
     Target("decode 64x128K", worst=8.0, over=["torch"]),
     *(Target(name, over=["torch"]) for name in ("serving", "hard", "k512", "rotary", "copy")),
 ]
@@ -115,7 +144,11 @@ def _against_our_own_times(run: Run) -> Iterator[Standing]:
         for case in run.cases("sweep")
         if case.split()[0] in SLOWDOWNS
     ]
-    for case, neighbour, limit in [*pairs, *NEIGHBOURS]:
+    return _against_neighbours(run, [*pairs, *NEIGHBOURS])
+
+
+def _against_neighbours(run: Run, pairs: Sequence[tuple[str, str, float]]) -> Iterator[Standing]:
+    for case, neighbour, limit in pairs:
         time, other = (run.best(name, ["ours"]) for name in (case, neighbour))
         if time and other:
             yield _slowdown(f"{case}, time over {neighbour}", time / other, limit)
@@ -139,6 +172,7 @@ def standings(run: Run) -> list[Standing]:
         targets, others = LAYER_TARGETS, [*_rotary_in_a_layer(run)]
     else:
         targets, others = LOOP_TARGETS, [*_against_our_own_times(run)]
+    others += _against_neighbours(run, EVEN_BATCHES)
     measured = [(target, speedups(run, target)) for target in targets]
     return [_against_rivals(run, target, ratios) for target, ratios in measured if ratios] + others
 

@@ -1,4 +1,4 @@
-"""Generates with Transformers' `glm_moe_dsa`, its indexer selecting with `dsa_kernels.topk`.
+"""Generates with Transformers' `glm_moe_dsa`, its indexer replaced by `dsa_kernels.indexer_topk`.
 
     pip install transformers
     python examples/transformers_glm_dsa.py
@@ -6,48 +6,83 @@
 The model is small and its weights are random, so nothing is downloaded.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 from transformers import GlmMoeDsaConfig, GlmMoeDsaForCausalLM
-from transformers.models.glm_moe_dsa.modeling_glm_moe_dsa import GlmMoeDsaIndexer
+from transformers.models.glm_moe_dsa.modeling_glm_moe_dsa import (
+    GlmMoeDsaIndexer,
+    apply_rotary_pos_emb_interleave,
+)
 
 import dsa_kernels
 
 K = 64
 PROMPT_TOKENS = 300  # Well above K, so that the indexer has keys to drop.
 NEW_TOKENS = 24
+PAGE_KEYS, HEAD_SIZE = 64, 128
+# Transformers scores in fp32. Rounding to FP8, as servers do, changes a few winners.
+LEAST_AGREEMENT = 0.95
 
 
-class SelectWithDsaKernels(TorchFunctionMode):
-    """Answers the indexer's closing `scores.topk(k, dim=-1)`, and leaves the rest to torch."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if func is not Tensor.topk:
-            return func(*args, **(kwargs or {}))
-        scores, k = args  # [batch, queries, keys], with masked keys at the lowest value.
-        indices = dsa_kernels.topk(scores.flatten(0, -2), k).view(*scores.shape[:-1], k)
-        return torch.return_types.topk((scores.gather(-1, indices.long()), indices))
+def quantise(vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """FP8 vectors, and the scale of each."""
+    scales = vectors.float().abs().amax(-1).clamp(min=1e-4) / torch.finfo(torch.float8_e4m3fn).max
+    return (vectors / scales[..., None]).to(torch.float8_e4m3fn), scales
 
 
-def use_dsa_kernels(model: torch.nn.Module) -> None:
-    """Changes only the indexers. The expert router keeps torch's top-k."""
+class PagedIndexer:
+    """An indexer's forward pass over a paged FP8 cache, for prompts of one length."""
 
-    def selecting_with_ours(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def wrapper(*args: Any, **kwargs: Any) -> Tensor:
-            with SelectWithDsaKernels():
-                return forward(*args, **kwargs)
+    def __init__(self, indexer: Any, requests: int, most_tokens: int) -> None:
+        self.indexer, device = indexer, indexer.wk.weight.device
+        pages = requests * -(-most_tokens // PAGE_KEYS)
+        self.page_table = torch.arange(pages, dtype=torch.int32, device=device).view(requests, -1)
+        self.cache = torch.zeros(
+            pages, PAGE_KEYS * (HEAD_SIZE + 4), dtype=torch.uint8, device=device
+        )
 
-        return wrapper
+    def store(self, keys: Tensor, positions: Tensor) -> None:
+        """A page holds its 64 keys, and then their scales."""
+        fp8, scales = quantise(keys)
+        place = self.page_table.gather(1, positions // PAGE_KEYS), positions % PAGE_KEYS
+        key_bytes = PAGE_KEYS * HEAD_SIZE
+        self.cache[:, :key_bytes].view(-1, PAGE_KEYS, HEAD_SIZE)[place] = fp8.view(torch.uint8)
+        self.cache[:, key_bytes:].view(torch.float32)[place] = scales
 
+    def __call__(
+        self, hidden: Tensor, q_latent: Tensor, rotary: Any, _: Tensor, positions: Tensor, **__: Any
+    ) -> Tensor:
+        indexer, (requests, tokens) = self.indexer, hidden.shape[:2]
+        q = indexer.wq_b(q_latent).view(requests, tokens, -1, HEAD_SIZE)
+        keys = indexer.k_norm(indexer.wk(hidden))[:, :, None]
+        rotated = (..., slice(indexer.qk_rope_head_dim))
+        q[rotated], keys[rotated] = apply_rotary_pos_emb_interleave(
+            q[rotated], keys[rotated], *rotary, unsqueeze_dim=2
+        )
+        positions = positions.expand(requests, tokens)
+        self.store(keys[:, :, 0], positions)
+
+        # The model's constant factors are left out, since they change no winner.
+        q, q_scales = quantise(q.flatten(0, 1))
+        winners = dsa_kernels.indexer_topk(
+            q,
+            indexer.weights_proj(hidden).flatten(0, 1) * q_scales,
+            self.cache,
+            self.page_table,
+            positions.flatten() + 1,
+            indexer.index_topk,
+            cu_seqlens_q=torch.arange(requests + 1, device=q.device) * tokens,
+        )
+        # Transformers takes no -1. A row that has one already holds position 0.
+        return winners.clamp(min=0).view(requests, tokens, -1)
+
+
+def use_dsa_kernels(model: torch.nn.Module, requests: int = 2) -> None:
     for module in model.modules():
         if isinstance(module, GlmMoeDsaIndexer):
-            module.forward = selecting_with_ours(module.forward)
+            module.forward = PagedIndexer(module, requests, PROMPT_TOKENS + NEW_TOKENS)
 
 
 def small_model(device: str) -> Any:
@@ -69,7 +104,7 @@ def small_model(device: str) -> Any:
         qk_nope_head_dim=16,
         v_head_dim=16,
         index_topk=K,
-        index_head_dim=32,
+        index_head_dim=HEAD_SIZE,
         index_n_heads=32,
         initializer_range=0.2,  # Large enough for the tokens to depend on the keys chosen.
         eos_token_id=None,
@@ -88,17 +123,33 @@ def generate(model: Any) -> Tensor:
     return tokens[:, PROMPT_TOKENS:]
 
 
-def main() -> None:
-    model = small_model("cuda" if torch.cuda.is_available() else "cpu")
-    before = generate(model)
+def generate_and_watch(model: Any) -> tuple[Tensor, Tensor]:
+    """Also returns the keys that the first layer chose for each prompt token that had a choice."""
+    chosen = []
+    indexer = model.model.layers[0].self_attn.indexer
+    with indexer.register_forward_hook(lambda _, __, winners: chosen.append(winners)):
+        return generate(model), chosen[0][:, K:]
+
+
+def agreement(winners: Tensor, others: Tensor) -> float:
+    return float((winners[..., None] == others[..., None, :]).any(-1).float().mean())
+
+
+def main(device: str) -> None:
+    model = small_model(device)
+    _, theirs = generate_and_watch(model)
     use_dsa_kernels(model)
-    after = generate(model)
-    print("torch.topk:      ", before[0].tolist())
-    print("dsa_kernels.topk:", after[0].tolist())
-    if not torch.equal(before, after):
-        raise SystemExit("The tokens differ.")
-    print("The tokens are the same.")
+    tokens, ours = generate_and_watch(model)
+    print("Generated", tokens[0].tolist())
+    print(f"{agreement(theirs, ours):.1%} of the keys chosen are those of Transformers' indexer.")
+    if agreement(theirs, ours) < LEAST_AGREEMENT:
+        raise SystemExit("That is too few.")
 
 
 if __name__ == "__main__":
-    main()
+    is_sm90 = (
+        torch.version.cuda
+        and torch.cuda.is_available()
+        and torch.cuda.get_device_capability() == (9, 0)
+    )
+    main("cuda" if is_sm90 else "cpu")

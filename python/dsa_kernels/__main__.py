@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dsa_kernels._cli import demo, info, saved_scores
+from dsa_kernels._cli import demo, indexer_demo, info, saved_scores
 from dsa_kernels._cli.saved_files import UnusableFile
 from dsa_kernels._topk_limits import MAX_K
 
@@ -13,7 +13,7 @@ from dsa_kernels._topk_limits import MAX_K
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m dsa_kernels",
-        description="Runs a decode step through the paged top-k, checks it and times it.",
+        description="Runs a step through the paged top-k and the indexer, checks and times them.",
     )
     parser.add_argument(
         "command", nargs="?", choices=["info"], help="print what a bug report needs instead"
@@ -47,7 +47,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     try:
         if options.scores is None:
-            return 0 if demo.run(demo.indexer_like_scores(), None, None, k) else 1
+            is_right = demo.run(demo.indexer_like_scores(), None, None, k)
+            print()
+            return 0 if indexer_demo.run(k) and is_right else 1
         saved = saved_scores.load(options.scores, options.key, options.lengths, options.starts)
         for note in saved.notes:
             print(f"note      {note}")

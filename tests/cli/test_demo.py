@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from dsa_kernels.__main__ import main
-from dsa_kernels._cli import demo, info
+from dsa_kernels._cli import demo, indexer_demo, info
 
 SCORES = torch.randn(4, 300, generator=torch.Generator().manual_seed(0))
 
@@ -24,6 +24,16 @@ def test_the_module_checks_and_times_a_decode_step():
     assert done.returncode == 0, done.stderr
     for words in ("backend", "64 x 131,072", "equal to the reference", "torch.topk"):
         assert words in done.stdout
+    assert "us to score and select" in done.stdout or "indexer runs on sm90" in done.stdout
+
+
+def test_wrong_winners_of_the_indexer_fail(capsys, monkeypatch):
+    monkeypatch.setattr(indexer_demo, "best_device", lambda: ("cpu", ""))
+    monkeypatch.setattr(indexer_demo, "KEYS", 128)
+    assert indexer_demo.run(8)
+    monkeypatch.setattr(indexer_demo, "indexer_topk", lambda *_, **__: torch.zeros(9, 8).int())
+    assert not indexer_demo.run(8)
+    assert "WRONG" in capsys.readouterr().out
 
 
 @pytest.mark.gpu
@@ -81,7 +91,7 @@ def run_at_a_cost(save, capsys, monkeypatch):
             given.append(batches)
             return sum(batch.numel() + call_cost for batch in batches) or 10.0
 
-        monkeypatch.setattr(demo, "_microseconds", microseconds)
+        monkeypatch.setattr(demo, "microseconds", microseconds)
         assert main(["--scores", str(save({"scores": SCORES, **windows})), "-k", "16"]) == 0
         return capsys.readouterr().out, given[1:]
 

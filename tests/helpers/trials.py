@@ -11,6 +11,7 @@ import torch
 
 import dsa_kernels
 from dsa_kernels import reference
+from helpers.indexer_batches import make_batch
 from helpers.topk_checks import POISON, Batch
 from helpers.topk_forms import FORMS, call_for
 from helpers.topk_scores import make_row
@@ -69,6 +70,24 @@ def topk_trial(device, form_name, dtype, k, width, windows, picks):
         [*inputs.values(), *(torch.full_like(out, POISON) for out in outputs.values())],
         [*inputs.values(), *outputs.values()],
     )
+
+
+def indexer_trial(device, requests, heads, k, is_decode, forced=0):
+    """Each request is its causal rows and its greatest length. Some lengths and pages are wild."""
+    batch = make_batch([(rows, -(-most // 64) * 64) for rows, most in requests], heads, device)
+    batch.lengths.sub_(torch.randint_like(batch.lengths, 2) * (batch.lengths // 3))
+    batch.lengths[0], batch.page_table[-1, 0] = 2**31 - 1, -1
+    batch = batch.as_decode() if is_decode else batch
+    options = {"slots": True, "sink_tokens": forced, "local_tokens": forced}
+    winners = batch.topk(k, reference, **options)
+    inputs = [*batch.tensors, *([] if is_decode else [batch.cu_seqlens_q])]
+
+    def launch(out, q, weights, cache, table, lengths, cu_seqlens_q=None):
+        tensors = q, weights, cache, table, lengths
+        dsa_kernels.indexer_topk(*tensors, k, cu_seqlens_q=cu_seqlens_q, out=out, **options)
+
+    name = f"indexer k={k} {heads} heads {requests}, {is_decode=}, {forced=}"
+    return Trial(name, launch, [torch.full_like(winners, POISON), *inputs], [winners, *inputs])
 
 
 def copy_trial(device, requests, columns, destinations, live_only):

@@ -198,6 +198,7 @@ def test_the_forms_that_users_have_give_the_same_result(device):
         assert torch.equal(replace(batch, **{name: value}).topk(K, slots=True), expected), name
 
 
+@pytest.mark.exhaustive
 def test_rows_in_several_chunks(device):
     """A table of 16M slots leaves room for a few rows at a time, and 4,096 is the most anyway."""
     narrow = make_batch([(11, 300), (1, 100), (0, 0), (7, 200)], 64, device)

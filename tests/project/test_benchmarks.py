@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from benchmarks import options, recorded_peers, runner, targets, topk
+from benchmarks import indexer, options, recorded_peers, runner, targets, topk
 from benchmarks.case import Contender, Refused
 from benchmarks.distributions import HARD
 from benchmarks.measure import compile_side_by_side, measure
@@ -45,6 +45,27 @@ def test_the_sets_are_whole_and_names_are_unique():
         assert target.cases in BY_NAME or target.cases in sizes
     assert (sizes["paged"], sizes["raw"]) == (20, 20)
     assert {name for *pair, _ in targets.NEIGHBOURS for name in pair} <= BY_NAME.keys()
+
+
+def test_the_indexers_sets_are_whole():
+    sizes = Counter(case.set.removeprefix("indexer-") for case in indexer.CASES)
+    assert [sizes[name] for name in ("decode", "verify", "extend", "prefill")] == [24, 24, 12, 8]
+    for uneven, even, _ in targets.EVEN_BATCHES:
+        assert BY_NAME[uneven].elements == pytest.approx(BY_NAME[even].elements, rel=0.04)
+
+
+def test_the_indexers_check_takes_only_the_best_slots():
+    case = indexer.IndexerCase("indexer-verify", "small", 32, ((2, 4096), (2, 3008)))
+    workload = case.workload("cpu")
+    for name in ("ours", "torch"):
+        assert measure(case, name, workload, "cpu").status == "ok"
+    winners = case.contenders["torch"].bind(torch, workload)()
+    slots = workload.table[1, 0] * 64 + torch.arange(64)
+    a_loser = slots[~torch.isin(slots, winners[3])][0]
+    for wrong in (a_loser, winners[3, 1], -1):
+        spoilt = winners.clone()
+        spoilt[3, 0] = wrong
+        assert not workload.is_right(spoilt, bit_for_bit=False)
 
 
 def test_decode_hides_its_lengths_in_a_wide_buffer():

@@ -3,10 +3,10 @@
 import importlib
 
 import pytest
-import torch
 
 import dsa_kernels
 from examples import speculative_decode_graph
+from helpers import indexer_batches
 from helpers.ops_run import OpsRun
 
 on_each_device = pytest.mark.parametrize(
@@ -14,22 +14,22 @@ on_each_device = pytest.mark.parametrize(
 )
 
 
-@on_each_device
-def test_glm_generates_the_same_tokens(device, monkeypatch):
+@indexer_batches.on_each_device
+def test_glm_chooses_the_keys_that_transformers_does(device, monkeypatch):
     pytest.importorskip("transformers")
     example = importlib.import_module("examples.transformers_glm_dsa")
-    model = example.small_model(device)
-    expected = example.generate(model)
-
-    example.use_dsa_kernels(model)
     with OpsRun() as ops:
-        assert torch.equal(example.generate(model), expected)
-    assert ops.names == ["topk"] * model.config.num_hidden_layers * example.NEW_TOKENS
+        example.main(device)
+    assert ops.names == ["indexer_topk"] * 2 * example.NEW_TOKENS
 
-    # The comparison can fail: other keys give other tokens.
-    topk = dsa_kernels.topk
-    monkeypatch.setattr(dsa_kernels, "topk", lambda scores, k: topk(scores.roll(1, -1), k))
-    assert not torch.equal(example.generate(model), expected)
+    # The comparison can fail: other weights choose other keys.
+    select = dsa_kernels.indexer_topk
+    monkeypatch.setattr(
+        dsa_kernels, "indexer_topk", lambda q, w, *rest, **options: select(q, -w, *rest, **options)
+    )
+    monkeypatch.setattr(example, "NEW_TOKENS", 1)
+    with pytest.raises(SystemExit, match="too few"):
+        example.main(device)
 
 
 @on_each_device

@@ -17,9 +17,10 @@ import torch
 
 import dsa_kernels
 from helpers.backends import TOPK_BACKENDS
+from helpers.indexer_batches import has_sm90
 from helpers.topk_checks import K
 from helpers.topk_scores import DTYPES
-from helpers.trials import TOPK_FORMS, as_bytes, copy_trial, rotary_trial, topk_trial
+from helpers.trials import TOPK_FORMS, as_bytes, copy_trial, indexer_trial, rotary_trial, topk_trial
 
 TOOLS = ["memcheck", "racecheck", "synccheck", "initcheck"]
 OUR_KERNELS = "kns=N3dsa"  # The mangled namespace.
@@ -46,6 +47,15 @@ def topk_trials():
             yield topk_trial("cpu", next(forms), dtype, k, width, windows, picks)
 
 
+def indexer_trials():
+    """Every shape of tile, and then enough steps for each block to go round its ring."""
+    shapes = [(rows, 200 + 64 * rows) for rows in (1, 2, 3, 4, 0, 6, 7, 21)]
+    for heads, is_decode in itertools.product((32, 64), (False, True)):
+        yield indexer_trial("cpu", shapes, heads, 64, is_decode, forced=3 * is_decode)
+    yield indexer_trial("cpu", [(70, 16_000)], 64, K, is_decode=False, forced=5)
+    yield indexer_trial("cpu", [(9, 16_000)], 32, K, is_decode=True)
+
+
 def other_trials():
     for destinations, columns in itertools.product(range(1, 6), (1028, 1027)):
         yield copy_trial("cpu", 3, columns, destinations, live_only=destinations % 2 == 0)
@@ -60,6 +70,12 @@ def check(trial, device):
     trial.launch(*tensors)
     for tensor, expected in zip(tensors, trial.after, strict=True):
         assert torch.equal(as_bytes(tensor.cpu()), as_bytes(expected)), f"wrong: {trial.name}"
+
+
+def run_indexer_trials():
+    torch.manual_seed(0)
+    for trial in indexer_trials():
+        check(trial, "cuda")
 
 
 def run_trials():
@@ -101,7 +117,7 @@ def run_tool(index, tool, part):
         title, passed = "a planted overrun", "Invalid __global__ read" in result.stdout
         verdict = "found" if passed else "MISSED"
     else:
-        title, passed = tool, result.returncode == 0
+        title, passed = f"{tool}, {part}", result.returncode == 0
         verdict = "clean" if passed else "FAILED"
     details = "" if passed else f"\n{result.stdout}"
     print(f"{title}: {verdict} ({time.monotonic() - started:.0f} s){details}", flush=True)
@@ -109,9 +125,15 @@ def run_tool(index, tool, part):
 
 
 def main():
-    parts = {"trials": run_trials, "control": run_control}
+    parts = {"portable": run_trials, "indexer": run_indexer_trials, "control": run_control}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
+    parser.add_argument(
+        "--kernels",
+        nargs="+",
+        choices=["portable", "indexer"],
+        help="default: all that the GPU runs",
+    )
     parser.add_argument("--inside", choices=parts, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.inside:
@@ -119,7 +141,8 @@ def main():
         return
     if not (torch.version.cuda and torch.cuda.is_available() and shutil.which("compute-sanitizer")):
         sys.exit("This needs an NVIDIA GPU, and the CUDA toolkit's compute-sanitizer on PATH.")
-    runs = [(tool, "trials") for tool in options.tools] + [("memcheck", "control")]
+    kernels = options.kernels or ["portable", *["indexer"] * has_sm90()]
+    runs = [*itertools.product(options.tools, kernels), ("memcheck", "control")]
     with ThreadPoolExecutor(len(runs)) as pool:
         passed = list(pool.map(lambda index: run_tool(index, *runs[index]), range(len(runs))))
     sys.exit(0 if all(passed) else 1)

@@ -19,9 +19,10 @@ from collections import deque
 import torch
 
 from helpers.backends import TOPK_BACKENDS
+from helpers.indexer_batches import has_sm90
 from helpers.topk_checks import K
 from helpers.topk_scores import DISTRIBUTIONS, DTYPES
-from helpers.trials import TOPK_FORMS, as_bytes, copy_trial, rotary_trial, topk_trial
+from helpers.trials import TOPK_FORMS, as_bytes, copy_trial, indexer_trial, rotary_trial, topk_trial
 
 JOBS_PER_PASS = 96
 VARIANTS = 3  # Of the contents of a pass.
@@ -57,6 +58,14 @@ def random_topk(device):
     return variant
 
 
+def random_indexer(device):
+    counts = random.choices([1, 1, 2, 3, 4, 6, 8, 19], k=log_uniform(1, 4))
+    requests = [(rows, log_uniform(64, 2**15)) for rows in counts]
+    k = random.choice([K, 512, random.randint(1, K)])
+    options = random.random() < 0.3, random.choice([0, 0, 16])
+    return functools.partial(indexer_trial, device, requests, random.choice([32, 64]), k, *options)
+
+
 def random_copy(device):
     shape = log_uniform(1, 32), log_uniform(16, 4096) * random.choice([1, 4])
     return functools.partial(
@@ -75,7 +84,9 @@ class Pass:
     them, with their inputs and the gaps between."""
 
     def __init__(self, device, count):
-        families = random.choices([random_topk, random_copy, random_rotary], [6, 1, 1], k=count)
+        shares = {random_topk: 6, random_copy: 1, random_rotary: 1}
+        shares[random_indexer] = 2 if device == "cpu" or has_sm90() else 0
+        families = random.choices([*shares], shares.values(), k=count)
         makers = [family(device) for family in families]
         variants = [[make() for make in makers] for _ in range(VARIANTS)]
         self.names = [[trial.name for trial in trials] for trials in variants]

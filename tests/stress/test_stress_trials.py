@@ -1,7 +1,7 @@
 """The workloads of soak.py and sanitize.py are right, and their checks can fail."""
 
 import random
-from itertools import islice
+from itertools import chain, islice
 
 import pytest
 import sanitize
@@ -12,7 +12,8 @@ from helpers.sweeps import sweep
 
 @pytest.mark.parametrize("topk_trials", sweep([4, None], quick=[4]))
 def test_the_sanitizers_trials_pass_on_the_cpu(topk_trials):
-    for trial in [*islice(sanitize.topk_trials(), topk_trials), *sanitize.other_trials()]:
+    some = (islice(each(), topk_trials) for each in (sanitize.topk_trials, sanitize.indexer_trials))
+    for trial in chain(*some, sanitize.other_trials()):
         sanitize.check(trial, "cpu")
     trial.launch = lambda *tensors: None
     with pytest.raises(AssertionError, match="wrong: rotary"):

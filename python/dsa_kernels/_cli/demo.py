@@ -24,7 +24,7 @@ def indexer_like_scores(rows: int = 64, length: int = 131_072, recent: int = 819
     return scores
 
 
-def _best_device() -> tuple[str, str]:
+def best_device() -> tuple[str, str]:
     """The device, and how to describe it."""
     has_gpu = torch.cuda.is_available()
     if has_gpu and library.platform != "cpu":
@@ -33,7 +33,7 @@ def _best_device() -> tuple[str, str]:
     return "cpu", f"cpu, {torch.get_num_threads()} thread(s){unused}"
 
 
-def _microseconds(calls: Sequence[Callable[[], object]], device: str) -> float:
+def microseconds(calls: Sequence[Callable[[], object]], device: str) -> float:
     """The median time of all the calls. A GPU gets them in batches, to spread the wait for it."""
     batch = max(1, 50 // len(calls)) if device == "cuda" else 1
     samples = []
@@ -71,7 +71,7 @@ def _compare(ours: float, windows: Sequence[Tensor], k: int, device: str) -> Non
 
     def timed(batches: list[Tensor]) -> tuple[float, int, int]:
         calls = [functools.partial(batch.topk, k, sorted=False) for batch in batches]
-        return _microseconds(calls, device), sum(map(Tensor.numel, batches)), len(calls)
+        return microseconds(calls, device), sum(map(Tensor.numel, batches)), len(calls)
 
     theirs, given, calls = min(map(timed, _batchings(windows)))
     read = sum(map(len, windows))
@@ -85,7 +85,7 @@ def _compare(ours: float, windows: Sequence[Tensor], k: int, device: str) -> Non
 
 def run(scores: Tensor, lengths: Tensor | None, starts: Tensor | None, k: int) -> bool:
     """Prints what happened. Returns whether the result was right."""
-    device, backend = _best_device()
+    device, backend = best_device()
     rows, width = scores.shape
     if lengths is None:
         lengths = torch.full((rows,), width, dtype=torch.int32)
@@ -116,5 +116,5 @@ def run(scores: Tensor, lengths: Tensor | None, starts: Tensor | None, k: int) -
     firsts = [0] * rows if starts is None else starts.tolist()
     spans = zip(scores, firsts, lengths.tolist(), strict=True)
     windows = [row[first : first + length] for row, first, length in spans if length > k]
-    _compare(_microseconds([select], device), windows, k, device)
+    _compare(microseconds([select], device), windows, k, device)
     return True
