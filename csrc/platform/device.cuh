@@ -10,6 +10,7 @@
 //   DSA_DEVICE_RARE            for a function whose registers should not burden its caller
 //   shared_memory              the block's dynamic shared memory; there is no static kind
 //   load_vector, load_once     a 16-byte global load; the second will not be repeated
+//   store_streaming            a 16-byte global store that is the first to leave the caches
 //   load_vectors_within        vectors from array[first], kStride apart, all in flight at once. One
 //                              outside [begin, end) is not accessed, and is unspecified. Only the
 //                              first may lie before it, and only with kMayStartEarly
@@ -31,8 +32,9 @@
 //
 // Where kHasClusters, the blocks of a cluster run at the same time and can message each other:
 //
-//   init_barrier               once, before a cluster_sync() that precedes any message. That
-//                              sync orders no other memory
+//   init_barrier               once, before cluster_arrive()
+//   cluster_arrive, _wait      the halves of a barrier that must precede any message. It orders
+//                              no other memory
 //   send_to_block              stores 8 or 16 bytes in a block's shared memory, and counts them
 //                              at its barrier. That block must not end before they arrive
 //   expect_bytes               by one thread a phase: how many bytes complete it

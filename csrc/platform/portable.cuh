@@ -4,6 +4,9 @@
 namespace dsa {
 
 DSA_DEVICE Bytes16 load_once(const void* address) { return load_vector(address); }
+DSA_DEVICE void store_streaming(void* address, const Bytes16& vector) {
+  *static_cast<Bytes16*>(address) = vector;
+}
 
 template <class T>
 DSA_DEVICE T* computed_once(T* global) {

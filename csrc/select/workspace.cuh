@@ -79,7 +79,7 @@ struct alignas(16) GroupExchange {
   KeyRange ranges[kMaxGroupBlocks];
   TransactionBarrier barriers[2];
 
-  // Every thread calls this once. A block barrier and cluster_sync() must follow.
+  // Every thread calls this once. A block barrier and a cluster barrier must follow.
   DSA_DEVICE void open() {
     if (thread_index() == 0) {
       for (TransactionBarrier& barrier : barriers) init_barrier(barrier);

@@ -29,6 +29,7 @@ struct Share {
   int32_t columns;
 };
 
+// The source has just been written, so it is in the cache. Plain stores would evict it unread.
 template <int kVectors, int kDestinations>
 DSA_DEVICE void copy_vectors(const Share<kDestinations>& share) {
   constexpr int kStep = kPieceThreads * kVectorColumns;
@@ -38,9 +39,7 @@ DSA_DEVICE void copy_vectors(const Share<kDestinations>& share) {
 #pragma unroll
   for (int32_t* destination : share.destinations) {
 #pragma unroll
-    for (int i = 0; i < kVectors; ++i) {
-      *reinterpret_cast<Bytes16*>(destination + i * kStep) = loaded[i];
-    }
+    for (int i = 0; i < kVectors; ++i) store_streaming(destination + i * kStep, loaded[i]);
   }
 }
 

@@ -53,6 +53,7 @@ DSA_DEVICE void run_row(const Launch<Job>& launch, Workspace workspace, int row_
   if constexpr (Group::kCanShare) {
     // Blocks are assigned before the length is known, or before it is cut to what the tensors hold.
     group.size_bits = min(group.size_bits, best_group_bits(source.length()));
+    if (launch.cluster_bits > 0) cluster_wait();  // Here it overlaps the wait for the length.
     if (group.member >= group.size()) return;
   }
   const auto selection =
@@ -187,7 +188,7 @@ void topk_grouped(const Launch<Job> launch) {
     memory.rows_by_class.clear();
     memory.exchange.open();
     __syncthreads();
-    cluster_sync();
+    cluster_arrive();
     wait_for_prior_kernels();
     if (is_scheduled) {
       if (launch.duty == Duty::kStragglers) release_next_kernel();
@@ -200,6 +201,8 @@ void topk_grouped(const Launch<Job> launch) {
     select::ClusterGroup group{kClusterMemoryOffset + int{offsetof(ClusterMemory, exchange)},
                                own.group_bits, own.member, in_cluster - own.member};
     run_row(launch, workspace, own.row, group, /*is_sample_coarse=*/false);
+  } else if (launch.cluster_bits > 0) {
+    cluster_wait();
   }
   if (follows) end_after_prior_kernel();
 }

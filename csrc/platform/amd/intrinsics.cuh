@@ -78,7 +78,8 @@ DSA_DEVICE void load_vectors_within(Bytes16 (&vectors)[kCount], const T* array, 
 
 // Declared only: code that uses clusters is never instantiated here.
 inline constexpr bool kHasClusters = false;
-__device__ void cluster_sync();
+__device__ void cluster_arrive();
+__device__ void cluster_wait();
 __device__ void init_barrier(TransactionBarrier& barrier);
 template <class Message>
 __device__ void send_to_block(int block, void* place, const Message& message,

@@ -122,7 +122,8 @@ inline uint32_t clock_ticks() { return 1'000'000; }
 
 // As on real GPUs, only the 32-lane build has clusters.
 inline constexpr bool kHasClusters = kWarpSize == 32;
-using emulator::cluster_sync;
+inline void cluster_arrive() {}
+inline void cluster_wait() { emulator::cluster_sync(); }
 
 struct BarrierState {
   int32_t bytes_due;

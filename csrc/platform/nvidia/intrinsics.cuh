@@ -73,6 +73,10 @@ DSA_LOAD_16(load_vector, "ld.global.v4.u32")
 DSA_LOAD_16(load_once, "ld.global.L1::no_allocate.v4.u32")
 #undef DSA_LOAD_16
 
+DSA_DEVICE void store_streaming(void* address, const Bytes16& vector) {
+  __stcs(static_cast<uint4*>(address), bit_cast<uint4>(vector));
+}
+
 DSA_DEVICE Bytes16 load_vector_if(bool condition, const void* address) {
   Bytes16 loaded;
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
@@ -164,10 +168,10 @@ DSA_DEVICE void release_next_kernel() { DSA_SM90_ASM("griddepcontrol.launch_depe
 DSA_DEVICE void drop_cached_lines() { DSA_SM90_ASM("fence.acquire.gpu;" :: : "memory"); }
 
 // Relaxed, since a release would wait for all the block's stores; init_barrier() has its own fence.
-DSA_DEVICE void cluster_sync() {
-  DSA_SM90_ASM(
-      "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" :: : "memory");
+DSA_DEVICE void cluster_arrive() {
+  DSA_SM90_ASM("barrier.cluster.arrive.relaxed.aligned;" :: : "memory");
 }
+DSA_DEVICE void cluster_wait() { DSA_SM90_ASM("barrier.cluster.wait.aligned;" :: : "memory"); }
 
 // A transaction barrier is an mbarrier.
 DSA_DEVICE void init_barrier(TransactionBarrier& barrier) {
