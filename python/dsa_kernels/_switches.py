@@ -6,6 +6,8 @@ _ON = ("1", "on", "true", "yes")
 _OFF = ("0", "off", "false", "no")
 
 FAMILIES = ("topk", "indexer", "rotary", "metadata_copy")
+# Its routing has been checked on CPU tensors and never in an engine, so a user must ask for it.
+_OFF_BY_DEFAULT = ("indexer",)
 
 
 def is_on(variable: str, default: bool) -> bool:
@@ -21,8 +23,12 @@ def switched_off() -> dict[str, str]:
     """For each family that servers must not use, the setting that says so."""
     if not is_on("DSA_KERNELS", default=True):
         return dict.fromkeys(FAMILIES, "DSA_KERNELS=off")
-    variables = {family: f"DSA_KERNELS_{family.upper()}" for family in FAMILIES}
-    return {family: f"{name}=off" for family, name in variables.items() if not is_on(name, True)}
+    off = {}
+    for family in FAMILIES:
+        name, default = f"DSA_KERNELS_{family.upper()}", family not in _OFF_BY_DEFAULT
+        if not is_on(name, default):
+            off[family] = f"{name}=off" if default else f"it needs {name}=on"
+    return off
 
 
 def log_seconds() -> int:

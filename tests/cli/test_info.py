@@ -102,6 +102,13 @@ def test_names_a_family_that_is_switched_off(site, monkeypatch):
     assert info.report().count("but not rotary: DSA_KERNELS_ROTARY=off") == 1
 
 
+def test_says_how_to_turn_the_indexer_on(site, monkeypatch):
+    monkeypatch.delenv("DSA_KERNELS_INDEXER", raising=False)
+    assert "but not indexer: it needs DSA_KERNELS_INDEXER=on" in info.report()
+    monkeypatch.setenv("DSA_KERNELS_INDEXER", "on")
+    assert "but not indexer" not in info.report()
+
+
 @pytest.mark.parametrize(
     ("missing", "verdict"),
     [

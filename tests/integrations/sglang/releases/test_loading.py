@@ -87,11 +87,18 @@ def test_each_family_can_be_turned_off(families, word, op):
     )
     assert patched == {name for name in WRAPPERS | JIT_FUNCTIONS if re.search(word, name)}
     assert ("Indexer._get_topk" in log) != ("INDEXER" in families)
-    for family in families:
+    for family in set(families) - {"INDEXER"}:
         assert f"left {family.lower()}: DSA_KERNELS_{family}=off" in log
     (ops,) = re.findall(r"^ops (.*)", log, re.MULTILINE)
     assert op in ops
     assert all(re.search(word, name) for name in ops.split())
+
+
+def test_the_indexer_is_routed_only_when_asked_for():
+    patched, log = load("import os; del os.environ['DSA_KERNELS_INDEXER']")
+    assert patched == WRAPPERS | JIT_FUNCTIONS
+    assert "Indexer._get_topk" not in log
+    assert "left indexer: it needs DSA_KERNELS_INDEXER=on" in log
 
 
 @pytest.mark.skipif(IS_OLD, reason="either release can pose as a later one")
