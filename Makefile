@@ -1,4 +1,4 @@
-# Every target sets up what it needs, in $(VENV) and build/. docs/building.md describes them.
+# Every target sets up what it needs, in $(VENV) and build/. docs/testing.md describes them.
 
 PYTHON ?= python3
 VENV ?= .venv

@@ -9,6 +9,17 @@ from benchmarks.results import CONTENDERS, SETS, Run, current_name
 DEFAULT_JSON = Path("build/benchmark.json")
 
 
+def file_of_a_run(text: str) -> Path:
+    path = Path(text)
+    if not path.is_file():
+        raise argparse.ArgumentTypeError(f"no such file: {path}")
+    try:
+        Run.load(path)
+    except (ValueError, LookupError, TypeError):
+        raise argparse.ArgumentTypeError(f"not the JSON file of a run: {path}") from None
+    return path
+
+
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks", description="Checks, then times, each kernel and its peers."
@@ -56,7 +67,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument(
         "--baseline",
-        type=Path,
+        type=file_of_a_run,
         metavar="FILE",
         help="an earlier run, shown for the peers and memory bound that this one leaves out",
     )
@@ -65,13 +76,6 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--note", metavar="TEXT", help="recorded beside the versions")
     options = parser.parse_args(arguments)
-    if options.baseline and not options.baseline.is_file():
-        parser.error(f"--baseline: no such file: {options.baseline}")
     if options.baseline and options.baseline.resolve() == options.json.resolve():
         parser.error("--json would overwrite --baseline")
-    if options.baseline:
-        try:
-            Run.load(options.baseline)
-        except (ValueError, LookupError, TypeError):
-            parser.error(f"--baseline: not the JSON file of a run: {options.baseline}")
     return options

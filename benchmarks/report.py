@@ -1,121 +1,131 @@
-"""Writes runs into docs/benchmarks.md, the README's headline and its chart."""
+"""Sums runs up in docs/benchmarks.md, the README's headline and its chart."""
 
 import argparse
-import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import chart, targets
-from benchmarks.results import CONTENDERS, PEERS, SETS, Result, Run
+from benchmarks import chart, options, tables, targets
+from benchmarks.results import PEERS, SETS, Run
+from benchmarks.tables import as_text, table
 
 README, PAGE, CHART = "README.md", "docs/benchmarks.md", "docs/benchmarks.png"
 HEADLINE_SETS = {
-    ("cuda", "layer"): ("paged", "raw", "rotary", "copy"),
-    ("cuda", "loop"): ("serving", "hard"),
+    ("cuda", "layer"): ("paged", "raw", "indexer-layer", "rotary", "copy"),
+    ("cuda", "loop"): (
+        *("serving", "hard"),
+        *("indexer-decode", "indexer-verify", "indexer-extend", "indexer-prefill"),
+    ),
     ("cpu", "loop"): ("serving",),
 }
 
 
-def as_text(text: str) -> str:
-    """Keeps what came from a file from being read as Markdown or HTML."""
-    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.split()))
+@dataclass(frozen=True)
+class Comparison:
+    """One set of a run, against the fastest of some peers in each case."""
+
+    run: Run
+    set: str
+    peers: Sequence[str]
+    speedups: dict[str, float]
+
+    def cells(self) -> list[str]:
+        ratios = list(self.speedups.values())
+        return [
+            f"{SETS[self.set]} ({len(ratios)})",
+            f"In a {self.run.method_of(self.set)}",
+            ", ".join(PEERS[name] for name in self.peers),
+            f"{targets.mean_of(ratios):.2f}x",
+            f"{min(ratios):.2f}x",
+        ]
+
+    def lost(self) -> list[str]:
+        """Worst first."""
+        cases = sorted(self.speedups, key=self.speedups.__getitem__)
+        return [case for case in cases if self.speedups[case] < 1]
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: bool = False) -> str:
-    rule = ["---", *["---:" if numeric else "---"] * (len(header) - 1)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+COLUMNS = ["Cases", "Timed", "Against the fastest of", "Mean speedup", "Worst case"]
 
 
-def _measured(run: Run, set_name: str) -> list[Result]:
-    return [result for result in run.results if result.set == set_name and result.us is not None]
+def comparisons(run: Run) -> Iterator[Comparison]:
+    for set_name in SETS:
+        compared = (r for r in tables.measured(run, set_name) if r.status != "padded")
+        present = [name for name in tables.columns(compared) if name in PEERS]
+        # No server runs that pairing, so it must not hide what a server would gain.
+        for peers in ([p for p in present if p != "deepgemm"], {"deepgemm"} & set(present)):
+            if speedups := targets.speedups(run, targets.Target(set_name, over=[*peers])):
+                yield Comparison(run, set_name, [*peers], speedups)
 
 
-def _columns(results: Iterable[Result]) -> list[str]:
-    present = {result.contender for result in results}
-    return [name for name in CONTENDERS if name in present]
-
-
-def _times(run: Run, set_name: str) -> str:
-    columns = _columns(r for r in run.results if r.set == set_name and r.status != "absent")
-
-    def row(case: str) -> list[str]:
-        results, speedup = run.row(case), run.speedup(case)
-        cells = [as_text(results[name].cell()) if name in results else "-" for name in columns]
-        ratio = "-" if speedup is None else f"{speedup:.2f}" + (" (lost)" if speedup < 1 else "")
-        return [as_text(case), *cells, ratio]
-
-    header = ["Case", *(CONTENDERS[name] for name in columns), "Speedup"]
-    return table(header, map(row, run.cases(set_name)), numeric=True)
-
-
-def _padding(run: Run, set_name: str) -> Iterator[str]:
-    if padded := [result for result in _measured(run, set_name) if result.status == "padded"]:
-        yield "A time marked `padded` is for more work than ours, and counts in no speedup:"
-        yield "\n".join(
-            as_text(f"- {r.case}: {CONTENDERS[r.contender]} is {r.note}.") for r in padded
-        )
-
-
-def _host_times(run: Run, set_name: str) -> Iterator[str]:
-    timed = [result for result in _measured(run, set_name) if result.host_us]
-    if not timed:
-        return
-    columns = _columns(timed)
-    cells = {(result.case, result.contender): f"{result.host_us:.1f}" for result in timed}
-    rows = (
-        [as_text(case), *(cells.get((case, name), "-") for name in columns)]
-        for case in run.cases(set_name)
-    )
-    yield "Host time of an eager call:"
-    yield table(["Case", *(CONTENDERS[name] for name in columns)], rows, numeric=True)
-
-
-def _machine(run: Run) -> str:
-    facts = run.environment
-    threads = f", {facts['threads']} thread{'' if facts['threads'] == '1' else 's'}"
-    return as_text(facts["hardware"] + (threads if facts["device"] == "cpu" else ""))
-
-
-def section(run: Run, file_name: str) -> Iterator[str]:
-    yield f"## {_machine(run)}, in a {run.method}"
-    in_heading = ("device", "hardware", "threads", "method")
-    facts = (f"{key} {value}" for key, value in run.environment.items() if key not in in_heading)
-    yield as_text(f"From {file_name}: {', '.join(facts)}.")
-    if absent := _columns(result for result in run.results if result.status == "absent"):
-        yield f"Not installed: {', '.join(CONTENDERS[name] for name in absent)}."
-    if standings := targets.standings(run):
-        rows = ([*map(as_text, (s.subject, s.measured, s.goal, s.verdict))] for s in standings)
-        yield table(["Speedup of", "Measured", "Target", "Verdict"], rows)
-    for set_name, title in SETS.items():
-        if run.cases(set_name):
-            yield f"### {title}"
-            yield _times(run, set_name)
-            yield from _padding(run, set_name)
-            yield from _host_times(run, set_name)
+def in_order_of_sets(runs: Sequence[Run]) -> list[Comparison]:
+    compared = (each for run in runs for each in comparisons(run))
+    return sorted(compared, key=lambda each: [*SETS].index(each.set))
 
 
 def headline(runs: Sequence[Run]) -> str:
-    rows = []
-    for run in runs:
-        for set_name, title in SETS.items():
-            ratios = list(targets.speedups(run, targets.Target(set_name)).values())
-            if not ratios or set_name not in HEADLINE_SETS[run.environment["device"], run.method]:
-                continue
-            compared = (r for r in _measured(run, set_name) if r.status != "padded")
-            peers = [name for name in _columns(compared) if name in PEERS]
-            rows.append(
-                [
-                    f"{title} ({len(ratios)})",
-                    _machine(run),
-                    f"In a {run.method}",
-                    ", ".join(PEERS[name] for name in peers),
-                    f"{targets.mean_of(ratios):.2f}x",
-                    f"{min(ratios):.2f}x",
-                ]
-            )
-    header = ["Cases", "Hardware", "Timed", "Against the fastest of", "Mean speedup", "Worst case"]
-    return table(header, rows)
+    rows = [
+        [tables.machine(each.run), *each.cells()]
+        for each in in_order_of_sets(runs)
+        if each.set in HEADLINE_SETS[each.run.environment["device"], each.run.method_of(each.set)]
+        and each.peers != ["deepgemm"]
+    ]
+    machines = dict.fromkeys(row[0] for row in rows)
+    return "\n\n".join(
+        f"On {name}:\n\n" + table(COLUMNS, (row[1:] for row in rows if row[0] == name))
+        for name in machines
+    )
+
+
+def _losses(each: Comparison) -> str:
+    cases = ", ".join(
+        f"{as_text(case.removeprefix(f'{each.set} '))} ({each.speedups[case]:.2f})"
+        for case in each.lost()
+    )
+    rival = f", to {PEERS[each.peers[0]]}" if len(each.peers) == 1 else ""
+    return f"- **{SETS[each.set]}{rival}:** {cases}."
+
+
+def _host_times(run: Run) -> Iterator[list[str]]:
+    for set_name, title in SETS.items():
+        spans = []
+        for name in ("ours", "sglang"):
+            results = tables.measured(run, set_name)
+            if times := [r.host_us for r in results if r.contender == name and r.host_us]:
+                spans.append(f"{min(times):.1f} to {max(times):.1f}")
+        if len(spans) == 2:
+            yield [title, *spans]
+
+
+def summary(machine: str, named_runs: Sequence[tuple[str, Run]]) -> Iterator[str]:
+    """The runs of one machine: each set's mean, every lost case, and every missed target."""
+    runs = [run for _, run in named_runs]
+    compared = in_order_of_sets(runs)
+    yield f"### {machine}"
+    rows = ([*each.cells(), str(len(each.lost()))] for each in compared)
+    yield table([*COLUMNS, "Cases lost"], rows)
+    if losses := [_losses(each) for each in compared if each.lost()]:
+        yield from ("The cases that we lose, with their speedups:", "\n".join(losses))
+    if slowdowns := [each for run in runs for each in targets.slowdowns(run)]:
+        yield "What an awkward input costs, beside our own time on an easy one:"
+        rows = ([*map(as_text, (each.subject, each.measured, each.goal))] for each in slowdowns)
+        yield table(["Input", "Measured", "Target"], rows)
+    if host_times := [row for run in runs for row in _host_times(run)]:
+        yield "Host time of an eager call, in microseconds:"
+        yield table(["Cases", "Ours", "SGLang"], host_times)
+    if missed := [s for run in runs for s in targets.standings(run) if s.verdict == "MISSED"]:
+        yield "The project's own targets that these runs miss:"
+        yield "\n".join(as_text(f"- {each.subject}: {each.goal}.") for each in missed)
+    yield "The runs:"
+    yield "\n".join(f"- {tables.provenance(run, name)}" for name, run in named_runs)
+
+
+def results(named_runs: Sequence[tuple[str, Run]]) -> str:
+    by_machine: dict[str, list[tuple[str, Run]]] = {}
+    for name, run in named_runs:
+        by_machine.setdefault(tables.machine(run), []).append((name, run))
+    return "\n\n".join(block for each in by_machine.items() for block in summary(*each))
 
 
 def filled(page: Path, marker: str, content: str) -> str:
@@ -130,22 +140,22 @@ def filled(page: Path, marker: str, content: str) -> str:
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
     parser.add_argument(
-        "runs", nargs="+", type=Path, metavar="JSON", help="a section each; the first is charted"
+        "runs", nargs="+", type=options.file_of_a_run, metavar="JSON", help="the first is charted"
     )
     parser.add_argument("--root", type=Path, default=Path(), help="the repository")
-    options = parser.parse_args(arguments)
-    runs = [Run.load(path) for path in options.runs]
+    chosen = parser.parse_args(arguments)
+    named_runs = [(path.name, Run.load(path)) for path in chosen.runs]
+    runs = [run for _, run in named_runs]
     if not chart.panels_of(runs[0]):
-        parser.error(f"{options.runs[0]} has no case to chart")
+        parser.error(f"{chosen.runs[0]} has no case to chart")
 
-    blocks = (b for r, path in zip(runs, options.runs, strict=True) for b in section(r, path.name))
     pages = {
-        PAGE: filled(options.root / PAGE, "results", "\n\n".join(blocks)),
-        README: filled(options.root / README, "headline", headline(runs)),
+        PAGE: filled(chosen.root / PAGE, "results", results(named_runs)),
+        README: filled(chosen.root / README, "headline", headline(runs)),
     }
-    chart.draw(runs[0], options.root / CHART)
+    chart.draw(runs[0], chosen.root / CHART)
     for name, text in pages.items():
-        (options.root / name).write_text(text)
+        (chosen.root / name).write_text(text)
     print("Wrote", *pages, CHART)
 
 

@@ -74,6 +74,11 @@ class Run:
         """How a GPU's calls were timed. A run that does not say is older than the layer method."""
         return self.environment.get("method", "loop")
 
+    def method_of(self, set_name: str) -> str:
+        """Of the indexer's sets, only one follows the run's method."""
+        always_loops = set_name.startswith("indexer-") and set_name != "indexer-layer"
+        return "loop" if always_loops else self.method
+
     @classmethod
     def load(cls, path: Path) -> "Run":
         content = json.loads(path.read_text())

@@ -24,7 +24,7 @@ NEIGHBOURS = [
 ]
 # Each of the indexer's uneven batches, and the same work spread evenly.
 EVEN_BATCHES = [
-    (f"indexer-uneven {uneven} h{heads}", f"indexer-uneven {even} h{heads}", 1.5)
+    (f"indexer-uneven {uneven} h{heads}", f"indexer-uneven {even} h{heads}")
     for uneven, even in [
         ("128K+63x2K", "64x4064"),
         ("128K+63x4K", "64x6080"),
@@ -33,6 +33,7 @@ EVEN_BATCHES = [
     ]
     for heads in (64, 32)
 ]
+UNEVEN_SLOWDOWN = 1.5
 # In a layer, rotary may trail SGLang by the larger of these.
 ROTARY_MARGIN, ROTARY_MARGIN_US = 0.03, 0.3
 
@@ -138,20 +139,33 @@ def _slowdown(subject: str, ratio: float, limit: float) -> Standing:
     return Standing(subject, f"{ratio:.2f}x", f"at most {limit}x", verdict)
 
 
-def _against_our_own_times(run: Run) -> Iterator[Standing]:
-    pairs = [
-        (case, f"decode {case.split()[-1]}", SLOWDOWNS[case.split()[0]])
-        for case in run.cases("sweep")
-        if case.split()[0] in SLOWDOWNS
-    ]
-    return _against_neighbours(run, [*pairs, *NEIGHBOURS])
-
-
-def _against_neighbours(run: Run, pairs: Sequence[tuple[str, str, float]]) -> Iterator[Standing]:
-    for case, neighbour, limit in pairs:
+def _worst_of(
+    run: Run, kind: str, pairs: Sequence[tuple[str, str]], limit: float
+) -> list[Standing]:
+    """The pair whose first case takes longest beside its second, if the run has any."""
+    ratios = {}
+    for case, neighbour in pairs:
         time, other = (run.best(name, ["ours"]) for name in (case, neighbour))
         if time and other:
-            yield _slowdown(f"{case}, time over {neighbour}", time / other, limit)
+            ratios[f"{case}, time over {neighbour}"] = time / other
+    if not ratios:
+        return []
+    subject = max(ratios, key=ratios.__getitem__)
+    among = f"worst of {len(ratios)} {kind}: " if len(ratios) > 1 else ""
+    return [_slowdown(among + subject, ratios[subject], limit)]
+
+
+def slowdowns(run: Run) -> list[Standing]:
+    """Our times on awkward inputs, each over our time on an easy one."""
+    found = _worst_of(run, "uneven batches", EVEN_BATCHES, UNEVEN_SLOWDOWN)
+    if run.environment["device"] == "cuda" and run.method == "loop":
+        for kind, limit in SLOWDOWNS.items():
+            cases = [case for case in run.cases("sweep") if case.split()[0] == kind]
+            pairs = [(case, f"decode {case.split()[-1]}") for case in cases]
+            found += _worst_of(run, f"{kind} cases", pairs, limit)
+        for case, neighbour, limit in NEIGHBOURS:
+            found += _worst_of(run, "", [(case, neighbour)], limit)
+    return found
 
 
 def _rotary_in_a_layer(run: Run) -> Iterator[Standing]:
@@ -171,8 +185,8 @@ def standings(run: Run) -> list[Standing]:
     elif run.method == "layer":
         targets, others = LAYER_TARGETS, [*_rotary_in_a_layer(run)]
     else:
-        targets, others = LOOP_TARGETS, [*_against_our_own_times(run)]
-    others += _against_neighbours(run, EVEN_BATCHES)
+        targets, others = LOOP_TARGETS, []
+    others += slowdowns(run)
     measured = [(target, speedups(run, target)) for target in targets]
     return [_against_rivals(run, target, ratios) for target, ratios in measured if ratios] + others
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import options, report
+from benchmarks import options, tables
 from benchmarks.results import Run
 
 DEFAULT_REPORT = Path("build/validation.md")
@@ -45,10 +45,10 @@ def fenced(text: str) -> str:
 def blocks(steps: Sequence[Step], times: Path) -> Iterator[str]:
     yield "# Validation of dsa-kernels"
     verdicts = ([s.title, f"FAILED with status {s.status}" if s.status else "ok"] for s in steps)
-    yield report.table(["Step", "Result"], verdicts)
+    yield tables.table(["Step", "Result"], verdicts)
     if times.exists():
         yield "Times are microseconds per call."
-        yield from report.section(Run.load(times), times.name)
+        yield from tables.section(Run.load(times), times.name)
     for step in steps:
         yield from (f"## Output: {step.title}", fenced(step.output))
 

@@ -122,7 +122,7 @@ def test_lengths_of_any_integer_type(save, lengths):
 
 
 def test_every_name_is_read_and_documented(save):
-    page = (ROOT / "docs/topk.md").read_text()
+    page = (ROOT / "docs/own-scores.md").read_text()
     documented = [
         re.findall(r"`(\w+)`", re.search(rf"(?m)^\| {row}[^|]*\| (`[^|]*)", page)[1])
         for row in ("Starts", "Lengths, counted", "Ends")

@@ -1,4 +1,4 @@
-"""The benchmark's checks, filters, bookkeeping and report. Nothing here asserts a speed."""
+"""The benchmark's checks, filters and bookkeeping. Nothing here asserts a speed."""
 
 import os
 import subprocess
@@ -15,6 +15,7 @@ from benchmarks.distributions import HARD
 from benchmarks.measure import compile_side_by_side, measure
 from benchmarks.results import OURS, Result, Run
 from helpers import ROOT
+from helpers.made_up_run import made_up_run
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 BY_NAME = {case.name: case for case in runner.CASES}
@@ -50,7 +51,7 @@ def test_the_sets_are_whole_and_names_are_unique():
 def test_the_indexers_sets_are_whole():
     sizes = Counter(case.set.removeprefix("indexer-") for case in indexer.CASES)
     assert [sizes[name] for name in ("decode", "verify", "extend", "prefill")] == [24, 24, 12, 8]
-    for uneven, even, _ in targets.EVEN_BATCHES:
+    for uneven, even in targets.EVEN_BATCHES:
         assert BY_NAME[uneven].elements == pytest.approx(BY_NAME[even].elements, rel=0.04)
 
 
@@ -263,22 +264,6 @@ def test_a_run_outlives_a_contender_that_kills_the_process(tmp_path):
     assert run.speedup("copy 1x8K x3") > 0
 
 
-def made_up_run():
-    return Run(
-        {"device": "cuda", "hardware": "GPU | <b>$1</b>", "threads": "1"},
-        [
-            Result("serving", "won", "ours", "ok", 1.0),
-            Result("serving", "won", "sglang", "ok", 8.0),
-            Result("serving", "won", "deepselect", "wrong", 0.1),
-            Result("serving", "won", "torch", "padded", 0.2, note="given 9 scores"),
-            Result("serving", "behind", "ours", "ok", 4.0),
-            Result("serving", "behind", "sglang", "ok", 6.0),
-            Result("serving", "behind", "deepselect", "ok", 2.0),
-            Result("serving", "behind", "sgl-kernel", "absent"),
-        ],
-    )
-
-
 def test_targets_count_the_fastest_right_peer_and_every_case():
     run = made_up_run()
     [standing] = targets.standings(run)
@@ -301,33 +286,6 @@ def test_a_baseline_that_is_no_run_is_refused(tmp_path, capsys, content):
     with pytest.raises(SystemExit):
         options.parse(["--baseline", str(tmp_path / "other")])
     assert "not the JSON file of a run" in capsys.readouterr().err
-
-
-def test_the_report_fills_the_marked_places(tmp_path):
-    pytest.importorskip("matplotlib")
-    from benchmarks import report
-
-    (tmp_path / "docs").mkdir()
-    readme, page = tmp_path / report.README, tmp_path / report.PAGE
-    readme.write_text("before\n<!-- headline -->\nstale\n<!-- /headline -->\nafter\n")
-    page.write_text((ROOT / report.PAGE).read_text())
-    made_up_run().save(tmp_path / "run.json")
-    arguments = [str(tmp_path / "run.json"), "--root", str(tmp_path)]
-    report.main(arguments)
-
-    headline = readme.read_text()
-    assert headline.startswith("before\n") and headline.endswith("\nafter\n")
-    assert "stale" not in headline
-    assert r"| GPU \| \<b\>\$1\</b\> | In a loop | SGLang, DeepSelect | 2.00x | 0.50x |" in headline
-    assert "| won | 1.0 | 8.0 | 0.1 wrong | 0.2 padded | 8.00 |" in page.read_text()
-    assert "- won: PyTorch is given 9 scores." in page.read_text()
-    assert "| behind | 4.0 | 6.0 | 2.0 | - | 0.50 (lost) |" in page.read_text()
-    assert "Not installed: sglang-kernel." in page.read_text()
-    assert (tmp_path / report.CHART).read_bytes().startswith(b"\x89PNG")
-
-    readme.write_text("no markers")
-    with pytest.raises(SystemExit, match="must hold <!-- headline -->"):
-        report.main(arguments)
 
 
 def test_the_memory_bound_keeps_its_older_name(tmp_path):

@@ -1,4 +1,4 @@
-"""Every Python example in the README and the docs runs."""
+"""Every Python example in the README and the docs runs, and every link leads somewhere."""
 
 import re
 
@@ -8,6 +8,8 @@ from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^( *)```(?:python|py)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+FENCED = re.compile(r"```.*?```", re.DOTALL)
+LINK = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
 
 
 def run_examples(page):
@@ -28,6 +30,29 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     run_examples(page)
+
+
+def broken_links(page):
+    for path, anchor in LINK.findall(FENCED.sub("", page.read_text())):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            yield f"{path}#{anchor}"
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", FENCED.sub("", page.read_text()))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    assert [(page.name, link) for page in PAGES for link in broken_links(page)] == []
+
+
+def test_a_missing_page_or_heading_is_found(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("## Top-k's rows\n[a](#top-ks-rows) [b](page.md#rows) [c](gone.md)")
+    assert list(broken_links(page)) == ["page.md#rows", "gone.md#"]
 
 
 def test_a_broken_example_fails_at_its_line(tmp_path):

@@ -1,4 +1,4 @@
-"""The source list is whole, and the layers of csrc/ keep to their rules (docs/building.md)."""
+"""The source list is whole, and the layers of csrc/ keep to their rules (docs/design.md)."""
 
 import re
 from pathlib import PurePath

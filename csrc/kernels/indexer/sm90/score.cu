@@ -1,4 +1,4 @@
-// Scoring on sm90: one block for each multiprocessor. docs/indexer.md walks through it.
+// Scoring on sm90: a block for each multiprocessor. docs/indexer-algorithm.md walks through it.
 #include <cudaTypedefs.h>
 
 #include <stdexcept>
