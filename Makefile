@@ -16,6 +16,8 @@ BIN := $(abspath $(VENV))/bin
 RUN := PATH="$(BIN):$$PATH"
 PIP_INSTALL := $(RUN) python -m pip install --quiet
 BUILD_INPUTS := CMakeLists.txt pyproject.toml setup.py build_scripts csrc python/dsa_kernels
+BUILD_VARIABLES := DSA_KERNELS_PLATFORM DSA_KERNELS_SANITIZE TORCH_CUDA_ARCH_LIST AMDGPU_TARGET \
+                   CXX CUDACXX CUDA_HOME ROCM_PATH ROCM_HOME HIP_CLANG_PATH
 
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
@@ -129,7 +131,7 @@ $(VENV)/installed: $(VENV)/group-build $(VENV)/build-inputs
 
 # Rewritten only when a setting changes, or a source is edited, added or deleted.
 $(VENV)/build-inputs: $(VENV)/created FORCE
-	@{ env | grep -E '^(DSA_KERNELS_PLATFORM|TORCH_CUDA_ARCH_LIST|AMDGPU_TARGET|CUDA_HOME|ROCM_PATH)='; \
+	@{ env | grep $(BUILD_VARIABLES:%=-e ^%=); \
 	   command -v nvcc; command -v hipcc; \
 	   find $(BUILD_INPUTS) -type f ! -name '*.pyc' ! -name '*.so' -exec cksum {} +; } | sort > $@.new
 	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi

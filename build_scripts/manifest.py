@@ -49,8 +49,8 @@ class Family:
     host_sources: tuple[str, ...]
     # nvcc compiles these as they are, HIP after hipify, and the emulator as plain C++.
     device_sources: tuple[str, ...]
-    # Limits the device sources to these targets, as in ("sm90a",), and keeps them out of the host
-    # run. Without it they are portable.
+    # Limits the device sources to these targets, as in ("sm90a",), and keeps them out of the
+    # emulator. Without it they are portable.
     only_for: tuple[str, ...] = ()
     # For the device sources, after the flags that CMakeLists.txt gives to all.
     cuda_flags: tuple[str, ...] = ()

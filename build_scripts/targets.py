@@ -50,8 +50,8 @@ def checked(names: list[str], platform: str, variable: str) -> list[str]:
 
 
 def cuda_entry_targets(entry: str) -> list[str]:
-    # Neither suffix changes the build: the kernels use no instruction that needs `a` or `f`, and
-    # PTX would be compiled at run time.
+    # Neither suffix changes the build: the manifest says which family needs `a`, and PTX would be
+    # compiled at run time.
     entry = entry.removesuffix("+ptx")
     if entry == "native":
         return visible_gpus()
