@@ -115,8 +115,8 @@ def summary(machine: str, named_runs: Sequence[tuple[str, Run]]) -> Iterator[str
         yield "Host time of an eager call, in microseconds:"
         yield table(["Cases", "Ours", "SGLang"], host_times)
     if missed := [s for run in runs for s in targets.standings(run) if s.verdict == "MISSED"]:
-        yield "The project's own targets that these runs miss:"
-        yield "\n".join(as_text(f"- {each.subject}: {each.goal}.") for each in missed)
+        yield "These runs fall short of the project's own targets below. Speedups count unrounded."
+        yield "\n".join(as_text(f"- {each.subject}: the target is {each.goal}.") for each in missed)
     yield "The runs:"
     yield "\n".join(f"- {tables.provenance(run, name)}" for name, run in named_runs)
 

@@ -1,6 +1,6 @@
 """Generates with Transformers' `glm_moe_dsa`, its indexer replaced by `dsa_kernels.indexer_topk`.
 
-    pip install transformers
+    pip install "transformers==5.17.*"    # Later releases call the indexer differently.
     python examples/transformers_glm_dsa.py
 
 The model is small and its weights are random, so nothing is downloaded.

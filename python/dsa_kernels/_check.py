@@ -23,3 +23,17 @@ def require(holds: Tensor, name: str, values: Tensor, expected: str, unit: str =
     index = int(holds.logical_not().flatten().nonzero()[0])
     value = values.flatten()[index].item()
     raise BadValueError(f"dsa_kernels: {name} must be {expected}, but is {value} in {unit} {index}")
+
+
+def require_pages(
+    is_usable: Tensor, name: str, table: Tensor, at: tuple[Tensor, Tensor], expected: str
+) -> None:
+    """For each row of a call, `at` is a place in the table, and `is_usable` says if it is sound."""
+    if is_usable.all():
+        return
+    row = int(is_usable.logical_not().nonzero()[0])
+    place = [int(index[row]) for index in at]
+    raise BadValueError(
+        f"dsa_kernels: {name} must be {expected}, but is {int(table[place[0], place[1]])} "
+        f"in row {row} of the call, which reads {name}{place}"
+    )

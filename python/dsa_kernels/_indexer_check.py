@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dsa_kernels._check import require
+from dsa_kernels._check import require, require_pages
 from dsa_kernels.reference._indexer import PAGE_KEYS, requests_of_rows
 
 
@@ -20,7 +20,7 @@ def _check_pages(cache_pages: int, table: Tensor, requests: Tensor, lengths: Ten
     has_bad, first_bad = ((table < 0) | (table >= cache_pages)).max(dim=1)
     is_used = has_bad[requests] & (first_bad[requests] * PAGE_KEYS < lengths)
     expected = f"one of the cache's {cache_pages} pages for every position inside the length"
-    require(~is_used, "page_table", table[requests, first_bad[requests]], expected)
+    require_pages(~is_used, "page_table", table, (requests, first_bad[requests]), expected)
 
 
 def require_right_values(

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsa_kernels._check import can_read, require
+from dsa_kernels._check import can_read, require, require_pages
 from dsa_kernels._topk_limits import takes
 
 _INT32_MAX = 2**31 - 1
@@ -128,7 +128,7 @@ def _check_pages(call: _Call, length: Tensor) -> None:
     has_bad, first_bad = ((table < 0) | (table > last_page)).max(dim=1)
     is_used = has_bad[rows] & (first_bad[rows] * page_size < length)
     expected = f"from 0 to {last_page} for every position inside the length"
-    call.require(~is_used, "page_table", table[rows, first_bad[rows]], expected)
+    require_pages(~is_used, call.names["page_table"], table, (rows, first_bad[rows]), expected)
 
 
 def require_right_values(op: str, arguments: tuple[Any, ...], as_given: tuple[Any, ...]) -> None:

@@ -133,7 +133,7 @@ def test_any_other_gpu_is_refused_and_keeps_its_topk(other):
         ("lengths", 1, -1, "at least 0, but is -1 in row 1"),
         ("lengths", 3, 193, "at most the page table's 192 slots, but is 193 in row 3"),
         ("lengths", 0, 2**32 + 5, "at most the page table's 192 slots, but is 4294967301"),
-        ("page_table", (1, 1), 5, "one of the cache's 5 pages .* but is 5 in row 3"),
+        ("page_table", (1, 1), 5, r"one of .* but is 5 in row 3 .* reads page_table\[1, 1\]"),
         ("page_table", (0, 0), -1, "one of the cache's 5 pages .* but is -1 in row 0"),
         ("page_table", (0, 1), 2**32, "one of the cache's 5 pages"),
         ("cu_seqlens_q", 2, 5, "from 0 to the 4 rows of q, but is 5 in entry 2"),

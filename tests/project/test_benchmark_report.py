@@ -47,7 +47,9 @@ def test_the_report_fills_the_marked_places(report, tmp_path):
     assert "| In a loop | SGLang, DeepSelect | 2.00x | 0.50x |" in headline
     assert "| 2.00x | 0.50x | 1 |" in page.read_text()
     assert "- **Top-k: serving shapes:** behind (0.50)." in page.read_text()
-    assert "- serving over the best of SGLang, DeepSelect: mean 1.4x" in page.read_text()
+    assert (
+        "- serving over the best of SGLang, DeepSelect: the target is mean 1.4x" in page.read_text()
+    )
     assert (tmp_path / report.CHART).read_bytes().startswith(b"\x89PNG")
 
     readme.write_text("no markers")

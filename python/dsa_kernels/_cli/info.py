@@ -13,6 +13,7 @@ import torch
 
 from dsa_kernels import _check, _switches, sglang_plugin
 from dsa_kernels._loader import library
+from dsa_kernels.integrations.sglang import indexer_support
 from dsa_kernels.integrations.vllm import plugin as vllm_plugin
 
 _GPU_RUNTIME = re.compile(r"/.*/lib(?:cuda|cudart|amdhip64|hsa-runtime64)[.-].*")
@@ -96,6 +97,16 @@ def _why_it_will_not_use_us(server: _Server, can_use_gpus: bool) -> str | None:
     return None if can_use_gpus else "this wheel cannot run on the GPUs above"
 
 
+def _why_sglang_keeps_its_scoring(release: str) -> str | None:
+    """What no switch can change. The model's configuration is known only when it runs."""
+    if release not in indexer_support.RELEASES:
+        return f"it needs SGLang {' or '.join(indexer_support.RELEASES)}"
+    capabilities = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
+    if any(torch.version.hip or capability != (9, 0) for capability in capabilities):
+        return "it needs an sm90 GPU"
+    return None
+
+
 def _server(server: _Server, can_use_gpus: bool) -> list[str]:
     version = _version(server.package)
     if version is None:
@@ -103,6 +114,8 @@ def _server(server: _Server, can_use_gpus: bool) -> list[str]:
     if reason := _why_it_will_not_use_us(server, can_use_gpus):
         return [f"{version} will not use dsa-kernels: {reason}"]
     off = _switches.switched_off()
+    if server is _SGLANG and (obstacle := _why_sglang_keeps_its_scoring(version)):
+        off["indexer"] = obstacle
     exceptions = [f"but not {family}: {off[family]}" for family in server.families if family in off]
     return [f"{version} will use dsa-kernels", *exceptions]
 
