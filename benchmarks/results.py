@@ -15,7 +15,7 @@ SETS = {
     "sweep": "Top-k: between and beyond the serving shapes",
     "batches": "Top-k: padded, uneven and packed batches",
     "indexer-decode": "Indexer: decode",
-    "indexer-layer": "Indexer: small decode steps, between other kernels",
+    "indexer-layer": "Indexer: small decode steps",
     "indexer-verify": "Indexer: verifying 4 draft tokens",
     "indexer-verify6": "Indexer: verifying 6 draft tokens",
     "indexer-extend": "Indexer: a short extend of a long request",
