@@ -53,10 +53,10 @@ def comparisons(run: Run) -> Iterator[Comparison]:
     for set_name in SETS:
         compared = (r for r in tables.measured(run, set_name) if r.status != "padded")
         present = [name for name in tables.columns(compared) if name in PEERS]
-        # No server runs that pairing, so it must not hide what a server would gain.
-        for peers in ([p for p in present if p != "deepgemm"], {"deepgemm"} & set(present)):
-            if speedups := targets.speedups(run, targets.Target(set_name, over=[*peers])):
-                yield Comparison(run, set_name, [*peers], speedups)
+        # No server pairs DeepGEMM at its best with our top-k, so that gets a row of its own.
+        for peers in ([name for name in present if name != "deepgemm"], ["deepgemm"]):
+            if speedups := targets.speedups(run, targets.Target(set_name, over=peers)):
+                yield Comparison(run, set_name, peers, speedups)
 
 
 def in_order_of_sets(runs: Sequence[Run]) -> list[Comparison]:

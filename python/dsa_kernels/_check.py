@@ -26,14 +26,26 @@ def require(holds: Tensor, name: str, values: Tensor, expected: str, unit: str =
 
 
 def require_pages(
-    is_usable: Tensor, name: str, table: Tensor, at: tuple[Tensor, Tensor], expected: str
+    name: str,
+    table: Tensor,
+    rows: Tensor,
+    lengths: Tensor,
+    page_size: int,
+    last: int,
+    expected: str,
 ) -> None:
-    """For each row of a call, `at` is a place in the table, and `is_usable` says if it is sound."""
-    if is_usable.all():
+    """Row r reads `lengths[r]` positions through `table[rows[r]]`, from pages 0 to `last`."""
+    if not lengths.any():
         return
-    row = int(is_usable.logical_not().nonzero()[0])
-    place = [int(index[row]) for index in at]
-    raise BadValueError(
-        f"dsa_kernels: {name} must be {expected}, but is {int(table[place[0], place[1]])} "
-        f"in row {row} of the call, which reads {name}{place}"
-    )
+    # Prefill has many rows for each table row, so each table row is searched once.
+    table = table[:, : int(-(-lengths.max() // page_size))]
+    has_bad, first_bad = ((table < 0) | (table > last)).max(dim=1)
+    is_used = has_bad[rows] & (first_bad[rows] * page_size < lengths)
+    if is_used.any():
+        row = int(is_used.nonzero()[0])
+        table_row, column = int(rows[row]), int(first_bad[rows[row]])
+        raise BadValueError(
+            f"dsa_kernels: {name} must be {expected} for every position inside the length, but is "
+            f"{int(table[table_row, column])} in row {row} of the call, which reads "
+            f"{name}[{table_row}, {column}]"
+        )

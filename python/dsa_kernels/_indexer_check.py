@@ -15,14 +15,6 @@ def _check_bounds(bounds: Tensor, rows: int) -> None:
     require(rises, "cu_seqlens_q", bounds, "in ascending order", "entry")
 
 
-def _check_pages(cache_pages: int, table: Tensor, requests: Tensor, lengths: Tensor) -> None:
-    table = table[:, : int(-(-lengths.max() // PAGE_KEYS))]
-    has_bad, first_bad = ((table < 0) | (table >= cache_pages)).max(dim=1)
-    is_used = has_bad[requests] & (first_bad[requests] * PAGE_KEYS < lengths)
-    expected = f"one of the cache's {cache_pages} pages for every position inside the length"
-    require_pages(~is_used, "page_table", table, (requests, first_bad[requests]), expected)
-
-
 def require_right_values(
     cache_pages: int,
     table: Tensor,
@@ -44,5 +36,6 @@ def require_right_values(
         meets_padding = (offsets < 0) & (offsets + lengths > -1)
         expected = "such that no position plus it is -1 or passes int32"
         require((fits & ~meets_padding) | (lengths == 0), "offsets", offsets, expected)
-    if lengths.any():
-        _check_pages(cache_pages, table, torch.where(is_held, requests, 0), lengths)
+    requests = torch.where(is_held, requests, 0)
+    expected = f"one of the cache's {cache_pages} pages"
+    require_pages("page_table", table, requests, lengths, PAGE_KEYS, cache_pages - 1, expected)

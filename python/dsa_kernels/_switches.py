@@ -25,9 +25,11 @@ def switched_off() -> dict[str, str]:
         return dict.fromkeys(FAMILIES, "DSA_KERNELS=off")
     off = {}
     for family in FAMILIES:
-        name, default = f"DSA_KERNELS_{family.upper()}", family not in _OFF_BY_DEFAULT
-        if not is_on(name, default):
-            off[family] = f"{name}=off" if default else f"it needs {name}=on"
+        name = f"DSA_KERNELS_{family.upper()}"
+        if not is_on(name, default=True):
+            off[family] = f"{name}=off"
+        elif family in _OFF_BY_DEFAULT and not is_on(name, default=False):
+            off[family] = f"it needs {name}=on"
     return off
 
 

@@ -119,16 +119,9 @@ def _check_pages(call: _Call, length: Tensor) -> None:
     covers = table.shape[1] * page_size
     call.require(length <= covers, "lengths", length, f"at most the page table's {covers} slots")
     rows = _checked_table_rows(call, len(table))
-    if not length.any():
-        return
-
-    # Prefill has many rows for each table row, so each table row is searched once.
-    table = table[:, : int(-(-length.max() // page_size))]
     last_page = (_INT32_MAX + 1) // page_size - 1
-    has_bad, first_bad = ((table < 0) | (table > last_page)).max(dim=1)
-    is_used = has_bad[rows] & (first_bad[rows] * page_size < length)
-    expected = f"from 0 to {last_page} for every position inside the length"
-    require_pages(~is_used, call.names["page_table"], table, (rows, first_bad[rows]), expected)
+    expected = f"from 0 to {last_page}"
+    require_pages(call.names["page_table"], table, rows, length, page_size, last_page, expected)
 
 
 def require_right_values(op: str, arguments: tuple[Any, ...], as_given: tuple[Any, ...]) -> None:

@@ -93,7 +93,8 @@ def cases(wrappers, message, **changes):
             ["fused"], "0, 1, 2, ... .* is 2 in entry 1", cu_seqlens_q=[0, 2, 2, 3], starts=None
         ),
         *cases(["v4", "paged", "paged_v2"], "page_table.* is -1 in row 2", pages=[(2, 19, -1)]),
-        *cases(["packed"], r"is -1 in row 0 .* reads page_tables\[2, 63\]", pages=[(2, 63, -1)]),
+        *cases(["packed"], "page_tables .* is -1 in row 0", pages=[(2, 63, -1)]),
+        *cases(["packed"], r"reads page_tables\[2, 63\]", pages=[(2, 63, -1)]),
         *cases(["fused"], "src_page_table .* is -7 in row 2", pages=[(2, 3, -7)]),
         *cases(["ragged", "ragged_fused"], "offsets? must .* -1 in row 2", offsets=[0, -1, -1]),
         *cases(["ragged", "ragged_fused"], "offsets? must .* row 0", offsets=[2**31 - 63, 0, 0]),

@@ -87,7 +87,7 @@ def test_each_family_can_be_turned_off(families, word, op):
     )
     assert patched == {name for name in WRAPPERS | JIT_FUNCTIONS if re.search(word, name)}
     assert ("Indexer._get_topk" in log) != ("INDEXER" in families)
-    for family in set(families) - {"INDEXER"}:
+    for family in families:
         assert f"left {family.lower()}: DSA_KERNELS_{family}=off" in log
     (ops,) = re.findall(r"^ops (.*)", log, re.MULTILINE)
     assert op in ops
