@@ -68,6 +68,13 @@ def test_the_docs_give_the_recorded_runs_figures(report):
     assert report.filled(readme, "headline", headline) == readme.read_text()
 
 
+def test_deepgemm_is_compared_apart_from_sglang(report):
+    times = {"ours": 2.0, "sglang": 4.0, "deepgemm": 1.0}
+    run = Run({}, [Result("indexer-decode", "case", name, "ok", us) for name, us in times.items()])
+    compared = [(each.peers, each.speedups["case"]) for each in report.comparisons(run)]
+    assert compared == [(["sglang"], 2.0), (["deepgemm"], 0.5)]
+
+
 def test_the_indexers_sets_are_labelled_with_the_method_that_times_them():
     run = Run({"method": "layer"})
     for case in indexer.CASES:
