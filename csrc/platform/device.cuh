@@ -17,6 +17,7 @@
 //   computed_once              a global address, computed here rather than again at each use
 //   prefetch                   asks for 64 bytes to be brought to L2. It is no access, and so may
 //                              come before wait_for_prior_kernels()
+//   discard_line               128 aligned bytes become undefined, so L2 need not write them back
 //   copy_word_async            4 bytes from global to shared memory, there after
 //                              wait_for_async_copies()
 //   increment                  an atomic on shared memory, which may be skipped if not `needed`

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+import dsa_kernels
 from dsa_kernels import reference
 from helpers.indexer_batches import (
     PAGE_BYTES,
@@ -38,6 +39,46 @@ def test_a_large_batch(heads, name):
     winners = batch.topk(K, reference, slots=True, sink_tokens=4, local_tokens=100)
     for form in (batch, batch.as_decode()):
         assert torch.equal(form.topk(K, slots=True, sink_tokens=4, local_tokens=100), winners)
+
+
+@pytest.mark.parametrize(
+    ("requests", "rows"), [(1, 5), (5, 4), (16, 4), (127, 1), (128, 1), (64, 4), (67, 4)]
+)
+def test_each_launch_of_the_selection(requests, rows):
+    """Few rows find their own requests and lengths, which the scoring describes for the others."""
+    lengths = [2**17 if index % 50 == 0 else 700 + 150 * index for index in range(requests)]
+    batch = make_batch([(rows, length) for length in lengths], 32, "cuda", spare_columns=0)
+    batch.lengths[1 % rows], batch.lengths[-2] = 2**31 - 1, -5
+    offsets = torch.randint_like(batch.lengths, 10**6)
+    decode = batch.as_decode()
+    batch.cu_seqlens_q[0] += rows > 1  # No request holds the first row, or the last.
+    batch.cu_seqlens_q[-1] -= 1
+    for form in (batch, decode):
+        check_exact_topk(form, K, slots=True)
+        check_exact_topk(form, 100, offsets=offsets)
+
+    batch.cu_seqlens_q.random_(-50, 300)
+    winners = batch.topk(K)
+    assert ((winners >= -1) & (winners < 2**17)).all()
+
+
+@pytest.mark.parametrize("is_decode", [False, True])
+def test_the_kernel_ahead_may_write_the_lengths_and_the_next_may_take_the_scratch(is_decode):
+    """Top-k lets the next kernel start before it writes. The selection discards its scores."""
+    batch = make_batch([(4, 2**16)] * 8, 64, "cuda", spare_columns=0)
+    batch = batch.as_decode() if is_decode else batch
+    draws, results = torch.randn(20, 1, 2**16, device="cuda"), []
+    winners = batch.topk(K)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for scores in draws:
+            dsa_kernels.topk(scores, 32, out=batch.lengths[None])
+            batch.topk(K, out=winners)
+            results.append((draws.new_ones(32, 2**16).sum(), winners.clone()))
+    graph.replay()
+    for scores, (ones, winners) in zip(draws, results, strict=True):
+        batch.lengths = reference.topk(scores, 32)[0]
+        assert ones == 32 * 2**16 and torch.equal(winners, batch.topk(K, reference))
 
 
 @for_each_head_count
