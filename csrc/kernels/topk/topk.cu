@@ -152,14 +152,14 @@ void run_gpu(const Params& params, GpuContext& gpu) {
   visit_float_type(params.score_type, [&]<class Score>(Score) { run<Score>(params, gpu); });
 }
 
-// Only a batch of few rows gains from a handover, and only the indexer makes one.
+// Only the indexer makes a handover, and only topk_grouped on whole rows can take one.
 void run_gpu(const Params& params, [[maybe_unused]] const Handover& handover, GpuContext& gpu) {
   if constexpr (DSA_HAS_DEVICE_CODE_INDEXER) {
+    const bool has_many_bounds =
+        handover.cu_seqlens_q && handover.requests >= HandedRows::kMostBounds;
+    if (has_many_bounds || wants_lean_kernel(params, gpu.device)) return run_gpu(params, gpu);
     const LaunchPlan plan = plan_job<HandedRows>(params, gpu);
-    const bool has_few_bounds =
-        !handover.cu_seqlens_q || handover.requests < HandedRows::kMostBounds;
-    if (has_few_bounds && !wants_lean_kernel(params, gpu.device) && plan.cluster_blocks > 1 &&
-        plan.total_parts == 0) {
+    if (plan.cluster_blocks > 1 && plan.total_parts == 0) {
       HandedRows job{{params}, handover};
       job.params.lengths = handover.lengths;
       launch_grouped(job, plan, gpu);

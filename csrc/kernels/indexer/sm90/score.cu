@@ -14,8 +14,10 @@ namespace dsa::indexer {
 inline constexpr int kTeamRegisters = 232;
 inline constexpr int kLoaderRegisters = 40;
 
+// Registers are counted for each scheduler, and some have three of decode's warps. So it too is
+// bounded as three warpgroups, which leaves top-k half of every scheduler's.
 template <class Memory>
-DSA_KERNEL(Memory::kThreads, Memory::kIsDecode ? 2 : 1)
+DSA_KERNEL((kTeams + 1) * kTeamThreads, Memory::kIsDecode ? 2 : 1)
 void indexer_score(const __grid_constant__ Launch launch) {
   extern __shared__ __align__(kSwizzleBytes) unsigned char swizzled_memory[];
   // Through a shuffle, or the assembler would derive the address again in every loop.
