@@ -23,8 +23,8 @@ inline constexpr int kLoaderWarps = 2;
 inline constexpr int kTablePrefetcher = 1;
 inline constexpr int kTurnOpener = 2;
 
-// With `kIsDecode` every tile is one row. Such a block leaves room on its multiprocessor for one of
-// top-k's, which can then start early. The other kind takes every register.
+// With `kIsDecode` every tile is one row. Such a block leaves enough of its multiprocessor's
+// registers for one of top-k's. The other kind takes every register.
 template <int kHeadCount, bool kIsDecodeOnly>
 struct alignas(kSwizzleBytes) BlockMemory {
   static constexpr int kHeads = kHeadCount;
