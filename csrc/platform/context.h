@@ -49,7 +49,8 @@ class GpuContext {
   DeviceInfo device;
   void* stream;
 
-  // Uninitialised, 16-byte aligned device memory for the work that this call puts on `stream`.
+  // Uninitialised device memory for the work that this call puts on `stream`. It is aligned as
+  // torch's tensors are, which on a GPU is to at least 256 bytes.
   virtual void* scratch(size_t bytes) = 0;
 
  protected:

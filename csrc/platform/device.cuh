@@ -17,6 +17,8 @@
 //   computed_once              a global address, computed here rather than again at each use
 //   prefetch                   asks for 64 bytes to be brought to L2. It is no access, and so may
 //                              come before wait_for_prior_kernels()
+//   discard_line               L2 need not write these 128 aligned bytes back. Until they are
+//                              written again, each read of them may give other bits
 //   copy_word_async            4 bytes from global to shared memory, there after
 //                              wait_for_async_copies()
 //   increment                  an atomic on shared memory, which may be skipped if not `needed`
@@ -26,7 +28,7 @@
 //   saturate                   clamps to [0, 1], with NaN going to 0
 //   rough_reciprocal, rough_sqrt, clock_ticks   for guesses only: backends differ
 //   count_event                for tests: only the emulator counts, once for each block
-//   wait_for_prior_kernels     must precede every access to global memory
+//   wait_for_prior_kernels     must precede every access to global memory, but see overlap.cuh
 //   release_next_kernel        lets the next kernel be scheduled; only after that wait
 //   drop_cached_lines          later loads see what has reached L2. For overlap.cuh
 //

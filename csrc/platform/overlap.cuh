@@ -15,7 +15,8 @@ DSA_DEVICE void wait_for_prior_kernels_with(Pointees*... addresses) {
 
 // A kernel calls these two, first and last, in place of wait_for_prior_kernels() to run beside the
 // one before it. That one must release it only after its own wait, so that their inputs are ready,
-// and neither may touch what the other writes.
+// and neither may touch what the other writes. A block that later calls wait_for_prior_kernels()
+// may touch anything from then on. If one always does, the second call is not needed.
 DSA_DEVICE void start_beside_prior_kernel() { drop_cached_lines(); }
 
 // The next kernel waits for this one alone, so this one must not end first.

@@ -14,6 +14,7 @@ DSA_DEVICE T* computed_once(T* global) {
 }
 
 DSA_DEVICE void prefetch(const void*) {}
+DSA_DEVICE void discard_line(const void*) {}
 
 DSA_DEVICE void copy_word_async(uint32_t* shared, const void* global) {
   *shared = *static_cast<const uint32_t*>(global);

@@ -82,6 +82,11 @@ void grant_resources(KernelHandle& kernel, const LaunchShape& shape, int device)
     check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
           "allowing large clusters");
   }
+  if (shape.leaves_room_for_next) {
+    check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributePreferredSharedMemoryCarveout,
+                               cudaSharedmemCarveoutMaxShared),
+          "leaving room for the next kernel");
+  }
 #endif
   granted = shape.shared_bytes;
 }

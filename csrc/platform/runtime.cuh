@@ -11,6 +11,9 @@ struct LaunchShape {
   dim3 block;
   int shared_bytes = 0;
   int cluster_blocks = 1;  // Consecutive in grid.x.
+  // A multiprocessor divides its on-chip memory between shared memory and L1 for the blocks that it
+  // starts with. With this it takes all the shared memory, so that the next kernel's can join them.
+  bool leaves_room_for_next = false;
 };
 
 // A kernel as the runtime sees it, with what it has been granted on each device.

@@ -69,7 +69,7 @@ DSA_DEVICE Selection<Score> select_row(Workspace workspace, const Slice<Score>& 
   Slice<Score> slice = row;
   int longest_slice = row.length();
   if (group.size_bits > 0) {
-    longest_slice = slice_stride(((row.length() - 1) >> group.size_bits) + 1);
+    longest_slice = row.stride_among(group.size_bits);
     slice = row.slice(group.member, longest_slice);
   }
   // It is the same in every block of the group.

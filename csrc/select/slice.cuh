@@ -7,6 +7,11 @@
 
 namespace dsa::select {
 
+// The stride of slices that would each have `even_length` scores if they need not be aligned.
+DSA_DEVICE int slice_stride(uint32_t even_length) {
+  return ceil_div<uint32_t>(even_length, kSliceAlignment) * kSliceAlignment;
+}
+
 template <class Score>
 struct Slice {
   static_assert(Is<Score, float> || Is<Score, Float16> || Is<Score, BFloat16>);
@@ -41,6 +46,11 @@ struct Slice {
     return load_vector(scores + static_cast<uint32_t>(position));
   }
 
+  // The stride of the slices that the members of a block group read.
+  DSA_DEVICE int stride_among(int group_bits) const {
+    return slice_stride(((length() - 1) >> group_bits) + 1);
+  }
+
   // Slice number `index` of this one, when each but the last has `stride` scores.
   DSA_DEVICE Slice slice(int index, int stride) const {
     return {scores, begin + index * stride, min(begin + (index + 1) * stride, end)};
@@ -54,10 +64,5 @@ struct Slice {
     }
   }
 };
-
-// The stride of slices that would each have `even_length` scores if they need not be aligned.
-DSA_DEVICE int slice_stride(uint32_t even_length) {
-  return ceil_div<uint32_t>(even_length, kSliceAlignment) * kSliceAlignment;
-}
 
 }  // namespace dsa::select

@@ -77,6 +77,25 @@ extern "C" int even_tiles(int heads, int first_row, int rows, int requests,
   return even.count;
 }
 
+// A page that is prefetched, or -1.
+extern "C" int front_page(int first_row, int rows, const int32_t* lengths, int requests,
+                          const int32_t* cu_seqlens_q, const int32_t* table, int table_pages,
+                          int index) {
+  Chunk chunk;
+  chunk.inputs = {.heads = 64,
+                  .table = table,
+                  .table_stride = table_pages,
+                  .requests = requests,
+                  .table_pages = table_pages,
+                  .lengths = lengths,
+                  .cu_seqlens_q = cu_seqlens_q};
+  chunk.first_row = first_row;
+  chunk.rows = rows;
+  chunk.longest_unscored = 100;
+  const FrontPage front(chunk, EvenTiles(chunk), index);
+  return front.entry ? front.look_up() : -1;
+}
+
 // Writes (rows of a team, whether the teams split the rows, rows of a box).
 extern "C" void tile_shape(int rows, int heads, int32_t* out) {
   const TileShape shape(rows, heads);

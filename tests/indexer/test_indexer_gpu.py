@@ -40,6 +40,76 @@ def test_a_large_batch(heads, name):
         assert torch.equal(form.topk(K, slots=True, sink_tokens=4, local_tokens=100), winners)
 
 
+@pytest.mark.parametrize(
+    ("requests", "rows"), [(1, 5), (5, 4), (16, 4), (127, 1), (128, 1), (64, 4), (67, 4)]
+)
+def test_each_launch_of_the_selection(requests, rows):
+    """Few rows find their own requests and lengths, which the scoring describes for the others."""
+    lengths = [2**17 if index % 50 == 0 else 700 + 150 * index for index in range(requests)]
+    batch = make_batch([(rows, length) for length in lengths], 32, "cuda", spare_columns=0)
+    batch.lengths[1 % rows], batch.lengths[-2] = 2**31 - 1, -5
+    offsets = torch.randint_like(batch.lengths, 10**6)
+    decode = batch.as_decode()
+    batch.cu_seqlens_q[0] += rows > 1  # No request holds the first row, or the last.
+    batch.cu_seqlens_q[-1] -= 1
+    for form in (batch, decode):
+        check_exact_topk(form, K, slots=True)
+        check_exact_topk(form, 100, offsets=offsets)
+
+    batch.page_table.clamp_(max=len(batch.cache) - 1)
+    for _ in range(5):
+        batch.cu_seqlens_q.random_(-3, len(batch.q) + 3)
+        winners = batch.topk(K, slots=True)
+        assert ((winners >= -1) & (winners < 64 * len(batch.cache))).all()
+
+
+def test_chunks_with_stragglers_reuse_discarded_scratch():
+    """A table of 512K slots leaves room for 248 rows at a time."""
+    batch = make_batch(
+        [(4, 50_000 if index % 20 == 0 else 5000) for index in range(100)], 32, "cuda"
+    )
+    expected = batch.topk(K, reference, slots=True)
+    batch.page_table = torch.nn.functional.pad(batch.page_table, (0, 2**13 - 783))
+    for form in (batch, batch.as_decode()):
+        assert torch.equal(form.topk(K, slots=True), expected)
+
+
+# It lets the next kernel start, and writes 50 microseconds later.
+_COPY_LATE = """
+extern "C" __global__ void copy_late(int* to, const int* from) {
+  asm volatile("griddepcontrol.launch_dependents;");
+  for (const long long start = clock64(); clock64() < start + 100000;) {}
+  to[threadIdx.x] = from[threadIdx.x];
+}
+"""
+
+
+@pytest.mark.parametrize("is_decode", [False, True])
+def test_a_call_waits_for_the_kernel_ahead(is_decode):
+    """First that one writes the lengths. Then it is a call that discards the same scratch."""
+    batch = make_batch([(4, 2**16)] * 8, 64, "cuda", spare_columns=0)
+    batch = batch.as_decode() if is_decode else batch
+    pair = batch, replace(batch, weights=-batch.weights)
+    copy_late = torch.cuda._compile_kernel(_COPY_LATE, "copy_late")
+    draws = torch.randint(2**16, (6, 32), dtype=torch.int32, device="cuda")
+    results = draws.new_empty(6, 2, 32, K)
+
+    def step(lengths, outs):
+        copy_late(grid=(1, 1, 1), block=(32, 1, 1), args=[batch.lengths, lengths])
+        for each, out in zip(pair, outs, strict=True):
+            each.topk(K, out=out)
+
+    step(draws[-1], results[0])
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for lengths, outs in zip(draws, results, strict=True):
+            step(lengths, outs)
+    graph.replay()
+    for lengths, outs in zip(draws, results, strict=True):
+        batch.lengths.copy_(lengths)
+        assert torch.equal(outs, torch.stack([each.topk(K, reference) for each in pair]))
+
+
 @for_each_head_count
 @pytest.mark.parametrize("is_decode", [False, True])
 def test_a_graph_follows_the_lengths_and_the_requests(heads, is_decode):

@@ -57,6 +57,9 @@ def indexer_trials():
         yield indexer_trial("cpu", [(19, 900)], heads, 64, is_decode=False)
     yield indexer_trial("cpu", [(70, 16_000)], 64, K, is_decode=False, forced=5)
     yield indexer_trial("cpu", [(9, 16_000)], 32, K, is_decode=True)
+    for short_requests in (8, 40):  # The selection is scheduled, and then has stragglers.
+        shapes = [(4, 33_000)] + [(4, 100)] * short_requests
+        yield indexer_trial("cpu", shapes, 32, 64, is_decode=short_requests == 8)
 
 
 def other_trials():

@@ -17,6 +17,7 @@ namespace {
 constexpr int64_t kGpuScoreBytes = int64_t{496} << 20;
 constexpr int64_t kCpuScoreBytes = int64_t{64} << 20;
 static_assert(kCpuScoreBytes >= topk::kMaxWidth * sizeof(float), "a chunk holds at least a row");
+static_assert(kPageKeys * sizeof(float) % topk::Handover::kLineBytes == 0);
 
 // Chunks are about equal, and hold whole tiles where they can.
 int32_t rows_of_a_chunk(const Params& params, int64_t score_bytes) {
@@ -70,7 +71,7 @@ void run_in_chunks(const Params& params, int64_t score_bytes, Allocate allocate,
     chunk.rows = min(most_rows, inputs.rows - chunk.first_row);
     if (params.k == 0) chunk.scores = {params.scores.row(chunk.first_row), params.scores.stride};
     score(chunk);
-    if (params.k > 0) select(selection_of(params, chunk));
+    if (params.k > 0) select(chunk, selection_of(params, chunk));
   }
 }
 
@@ -113,7 +114,7 @@ void run_cpu(const Params& params, const CpuContext& cpu) {
         return scratch.get();
       },
       [&](const Chunk& chunk) { score_on_cpu(chunk, cpu); },
-      [&](const topk::Params& selection) { topk::run_cpu(selection, cpu); });
+      [&](const Chunk&, const topk::Params& selection) { topk::run_cpu(selection, cpu); });
 }
 
 void run_gpu(const Params& params, GpuContext& gpu) {
@@ -126,8 +127,11 @@ void run_gpu(const Params& params, GpuContext& gpu) {
     run_in_chunks(
         params, kGpuScoreBytes, [&](size_t bytes) { return gpu.scratch(bytes); },
         [&](const Chunk& chunk) { score_on_sm90(chunk, gpu); },
-        [&](const topk::Params& selection) {
-          topk::run_gpu(selection, for_topk);
+        [&](const Chunk& chunk, const topk::Params& selection) {
+          const Inputs& inputs = chunk.inputs;
+          const topk::Handover handover{inputs.lengths + chunk.first_row, inputs.cu_seqlens_q,
+                                        inputs.requests, chunk.first_row};
+          topk::run_gpu(selection, handover, for_topk);
           for_topk.recycle();
         });
   }

@@ -70,13 +70,14 @@ struct EvenTiles {
   // matters more than how often the keys are read, so tiles have half as many rows.
   static constexpr int kMostColumnsOfHalfTiles = 1024;
 
+  int32_t requests;
   int32_t request_rows = 0;
   int32_t tile_rows = 1;
   int32_t request_tiles = 1;
   int32_t count = 0;  // None if the shapes rule it out.
 
-  explicit EvenTiles(const Chunk& chunk) {
-    const int32_t requests = chunk.inputs.cu_seqlens_q ? chunk.inputs.requests : chunk.rows;
+  explicit EvenTiles(const Chunk& chunk)
+      : requests(chunk.inputs.cu_seqlens_q ? chunk.inputs.requests : chunk.rows) {
     if (requests == 0 || chunk.rows % requests != 0) return;
     request_rows = chunk.rows / requests;
     tile_rows = most_tile_rows(chunk.inputs.heads);
@@ -99,6 +100,30 @@ struct EvenTiles {
     const int32_t* bounds = chunk.inputs.cu_seqlens_q + tile.request;
     const int32_t begin = chunk.first_row + tile.request * request_rows;
     return (bounds[0] == begin) & (bounds[1] == begin + request_rows);  // Both load at once.
+  }
+};
+
+// One of the first pages of an even batch, counted across its requests. Unlike the pages of a
+// share, it can be looked up before any length is known.
+struct FrontPage {
+  const int32_t* entry = nullptr;  // In the table. Null if there is no such page.
+  const int32_t* length = nullptr;
+  int32_t longest_unused = 0;  // Only a longer request has the page scored.
+
+  FrontPage() = default;
+  DSA_HOST_DEVICE FrontPage(const Chunk& chunk, const EvenTiles& even, uint32_t index) {
+    if (even.count == 0) return;
+    const int32_t column = index / even.requests, request = index - column * even.requests;
+    if (column >= chunk.inputs.table_pages) return;
+    entry =
+        chunk.pages_of(chunk.inputs.cu_seqlens_q ? request : chunk.first_row + request) + column;
+    length = chunk.inputs.lengths + chunk.first_row + (request + 1) * even.request_rows - 1;
+    longest_unused = max(chunk.longest_unscored, column * kPageKeys);
+  }
+
+  // Outside the cache if it is not scored.
+  DSA_HOST_DEVICE int32_t look_up() const {
+    return *entry | (*length > longest_unused ? 0 : -1);  // Both load at once.
   }
 };
 
@@ -152,11 +177,14 @@ struct alignas(16) Segment {
 
 // A worker's part of the line. A step belongs to the share in which it starts.
 struct Share {
+  // A step. A tiny batch then leaves whole multiprocessors idle, where the selection can start.
+  static constexpr uint32_t kLeastCost = 4;
+
   int32_t begin;
   int32_t end;
 
   DSA_HOST_DEVICE Share(int32_t total_cost, int worker, int workers) {
-    const int32_t each = ceil_div<uint32_t>(total_cost, workers);
+    const int32_t each = max(ceil_div<uint32_t>(total_cost, workers), kLeastCost);
     begin = worker * each;
     end = begin + each;
   }

@@ -4,7 +4,7 @@
 //   source(row)              the scores to select from
 //   write(row, selection)    called by every thread
 //
-// The jobs of a split row are in split.cuh.
+// The jobs of a split row are in split.cuh, and the indexer's is in handover.cuh.
 #pragma once
 
 #include "kernels/topk/row.h"

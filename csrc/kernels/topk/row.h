@@ -30,6 +30,7 @@ struct Row {
   int32_t table_row;
   int32_t offset;
 
+  Row() = default;
   DSA_HOST_DEVICE Row(const Params& params, int32_t row) : index(row), table_row(0) {
     start = params.starts ? load_constant(params.starts + row) : 0;
     length = params.lengths ? load_constant(params.lengths + row) : INT32_MAX;

@@ -48,7 +48,7 @@ struct RowsByClass {
     uint32_t bits[kClusterTuning.rows_per_schedule / 32];
     uint32_t count;
   } classes[kRowClasses];
-  static constexpr uint32_t kWords = sizeof(classes) / sizeof(uint32_t);
+  static constexpr uint32_t kWords = kRowClasses * sizeof(Class) / sizeof(uint32_t);
   static_assert(kWords <= select::kThreads);
 
   // A barrier must follow.

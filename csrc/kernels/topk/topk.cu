@@ -68,17 +68,16 @@ void launch_short(const ShortLaunch<Score>& arguments, const GpuContext& gpu) {
 }
 
 // The rows that the launch of `stragglers` leaves.
-template <class Score>
-void launch_other_rows(const WholeRows<Score>& job, const LaunchPlan& stragglers,
-                       const GpuContext& gpu) {
+template <class Job>
+void launch_other_rows(const Job& job, const LaunchPlan& stragglers, const GpuContext& gpu) {
   if constexpr (kHasClusters) {
     const bool is_lean = wants_lean_kernel(job.params, gpu.device);
     auto arguments = arguments_of(job, stragglers);
     arguments.cluster_bits = 0;
     arguments.duty = is_lean ? Duty::kOtherLongRows : Duty::kOtherRows;
-    launch<topk_grouped<WholeRows<Score>>>(shape_of({job.params.rows, 1, stragglers.shared_bytes}),
-                                           gpu, arguments);
-    if (is_lean) launch_short<Score>({job, /*follows_long_rows=*/true}, gpu);
+    launch<topk_grouped<Job>>(shape_of({job.params.rows, 1, stragglers.shared_bytes}), gpu,
+                              arguments);
+    if (is_lean) launch_short<typename Job::Score>({job, /*follows_long_rows=*/true}, gpu);
   }
 }
 
@@ -151,6 +150,24 @@ void run(Params params, GpuContext& gpu) {
 
 void run_gpu(const Params& params, GpuContext& gpu) {
   visit_float_type(params.score_type, [&]<class Score>(Score) { run<Score>(params, gpu); });
+}
+
+// Only the indexer makes a handover, and only topk_grouped on whole rows can take one.
+void run_gpu(const Params& params, [[maybe_unused]] const Handover& handover, GpuContext& gpu) {
+  if constexpr (DSA_HAS_DEVICE_CODE_INDEXER) {
+    const bool has_many_bounds =
+        handover.cu_seqlens_q && handover.requests >= HandedRows::kMostBounds;
+    if (has_many_bounds || wants_lean_kernel(params, gpu.device)) return run_gpu(params, gpu);
+    const LaunchPlan plan = plan_job<HandedRows>(params, gpu);
+    if (plan.cluster_blocks > 1 && plan.total_parts == 0) {
+      HandedRows job{{params}, handover};
+      job.params.lengths = handover.lengths;
+      launch_grouped(job, plan, gpu);
+      if (plan.duty == Duty::kStragglers) launch_other_rows(job, plan, gpu);
+      return;
+    }
+  }
+  run_gpu(params, gpu);
 }
 
 }  // namespace dsa::topk

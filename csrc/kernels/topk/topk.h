@@ -58,7 +58,30 @@ struct Params {
   Output<char> out_values;
 };
 
+// Scores in scratch, which the kernel just ahead is still writing and which nothing reads
+// afterwards. A selection from them can start beside that kernel, and leaves them undefined.
+//
+// That kernel releases the next only after its own wait. The scores are fp32, and each row of them
+// is whole lines. The call has no starts, values or sorting.
+struct Handover {
+  static constexpr int kLineBytes = 128;
+
+  // These give what `Params::lengths` and `row_to_batch` will, which that kernel writes. A row that
+  // no request holds is empty.
+  const int32_t* lengths;       // [rows], not yet cut to the width
+  const int32_t* cu_seqlens_q;  // [requests + 1], or null if each row is a request
+  int32_t requests;
+  int32_t first_row;  // As `cu_seqlens_q` and the page table count.
+
+  // Whether the scores are too many to wait in L2, if all rows are about as long as this one. On an
+  // H100, keeping them there pays at 32 MiB and costs at 64.
+  static DSA_HOST_DEVICE bool outgrows_cache(int32_t rows, int32_t length) {
+    return int64_t{rows} * length * int{sizeof(float)} > 48 << 20;
+  }
+};
+
 void run_cpu(const Params& params, const CpuContext& cpu);
 void run_gpu(const Params& params, GpuContext& gpu);
+void run_gpu(const Params& params, const Handover& handover, GpuContext& gpu);
 
 }  // namespace dsa::topk

@@ -19,12 +19,15 @@ inline constexpr int kTeamWarps = kTeams * kTeamThreads / kWarpSize;
 inline constexpr int kPageLoader = kTeamWarps;
 inline constexpr int kQueryLoader = kTeamWarps + 1;
 inline constexpr int kLoaderWarps = 2;
-// Two of the teams' warps have a chore while the block starts.
+// Some of the teams' warps have a chore while the block starts.
 inline constexpr int kTablePrefetcher = 1;
 inline constexpr int kTurnOpener = 2;
+// The last ones each prefetch a FrontPage, since memory would otherwise idle for a microsecond
+// while the schedule is made.
+inline constexpr int kFrontPrefetchers = 2;
 
-// With `kIsDecode` every tile is one row. Such a block leaves enough of its multiprocessor's
-// registers for one of top-k's. The other kind takes every register.
+// With `kIsDecode` every tile is one row. Such a block leaves room on its multiprocessor for one of
+// top-k's, which can then start early. The other kind takes every register.
 template <int kHeadCount, bool kIsDecodeOnly>
 struct alignas(kSwizzleBytes) BlockMemory {
   static constexpr int kHeads = kHeadCount;

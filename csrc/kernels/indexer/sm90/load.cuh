@@ -37,7 +37,9 @@ DSA_DEVICE void load_pages(const Launch& launch, Memory& memory, Segments<Memory
       return column * kPageKeys < segment.end_key() ? table[column] : -1;
     };
     int32_t next_pages = look_up(segment.begin);
-    const uint64_t policy = cache_policy(is_read_again(launch.chunk, segment));
+    const uint64_t policy = cache_policy(
+        is_read_again(launch.chunk, segment) |
+        topk::Handover::outgrows_cache(launch.chunk.rows, segment.tile.pages * kPageKeys));
 #pragma unroll 1
     for (int32_t step = segment.begin; step < segment.end; step += kStepsOfAWarp) {
       const int32_t pages = next_pages;

@@ -89,11 +89,11 @@ DSA_DEVICE void prefetch_map(const CUtensorMap& map) {
 }
 
 // Data that is read once should leave L2 before the scores, which top-k is about to read.
-DSA_DEVICE uint64_t cache_policy(bool is_read_again) {
-  uint64_t once, again;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(once));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(again));
-  return is_read_again ? again : once;
+DSA_DEVICE uint64_t cache_policy(bool may_stay) {
+  uint64_t leave, stay;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(leave));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(stay));
+  return may_stay ? stay : leave;
 }
 
 // Copies the box of a TensorBox (layout.h) that starts at `item`. What lies outside the tensor is
@@ -105,6 +105,12 @@ DSA_DEVICE void copy_box(void* shared, const CUtensorMap& map, int32_t item, uin
       "[%0], [%1, {0, 0, %2, 0}], [%3], %4;" ::"r"(shared_address(shared)),
       "l"(&map), "r"(item), "r"(barrier), "l"(policy)
       : "memory");
+}
+
+// Brings such a box into L2.
+DSA_DEVICE void prefetch_box(const CUtensorMap& map, int32_t item) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {0, 0, %1, 0}];" ::"l"(&map),
+               "r"(item));
 }
 
 DSA_DEVICE void copy_bytes(void* shared, const void* global, int bytes, uint32_t barrier) {

@@ -14,8 +14,10 @@ namespace dsa::indexer {
 inline constexpr int kTeamRegisters = 232;
 inline constexpr int kLoaderRegisters = 40;
 
+// Registers are counted for each scheduler, and some have three of decode's warps. So it too is
+// bounded as three warpgroups, which leaves top-k half of every scheduler's.
 template <class Memory>
-DSA_KERNEL(Memory::kThreads, Memory::kIsDecode ? 2 : 1)
+DSA_KERNEL((kTeams + 1) * kTeamThreads, Memory::kIsDecode ? 2 : 1)
 void indexer_score(const __grid_constant__ Launch launch) {
   extern __shared__ __align__(kSwizzleBytes) unsigned char swizzled_memory[];
   // Through a shuffle, or the assembler would derive the address again in every loop.
@@ -26,6 +28,10 @@ void indexer_score(const __grid_constant__ Launch launch) {
 
   // All that needs no global memory overlaps the end of the kernel before.
   const int32_t* table_line = warp == kTablePrefetcher ? table_line_to_prefetch(chunk) : nullptr;
+  const uint32_t prefetcher = kTeamWarps - 1 - warp;
+  const auto front = prefetcher < kFrontPrefetchers
+                         ? FrontPage(chunk, launch.even_tiles, prefetcher * gridDim.x + blockIdx.x)
+                         : FrontPage();
   if (warp == kPageLoader) {
     memory.page_ring.open(kTeamWarps);
     if (is_elected()) prefetch_map(launch.pages);
@@ -44,6 +50,7 @@ void indexer_score(const __grid_constant__ Launch launch) {
   wait_for_prior_kernels();
   release_next_kernel();
   if (table_line) prefetch(table_line);
+  if (front.entry && is_elected()) prefetch_box(launch.pages, front.look_up());
   segments.assign(warp == kPageLoader || warp == kQueryLoader);
 
   if (warp < kTeamWarps) {
@@ -102,8 +109,10 @@ void launch_scoring(const Chunk& chunk, const GpuContext& gpu) {
                    .chunk = chunk,
                    .even_tiles = EvenTiles(chunk)};
   if (!kIsDecode) arguments.interleaved_queries = map_of(query_box(chunk.inputs, kQuadLanes), gpu);
-  const LaunchShape shape{dim3(gpu.device.multiprocessors), dim3(Memory::kThreads),
-                          Memory::bytes_for(chunk.rows)};
+  const LaunchShape shape{.grid = dim3(gpu.device.multiprocessors),
+                          .block = dim3(Memory::kThreads),
+                          .shared_bytes = Memory::bytes_for(chunk.rows),
+                          .leaves_room_for_next = kIsDecode};
   launch<indexer_score<Memory>>(shape, gpu, arguments);
 }
 
