@@ -86,6 +86,8 @@ if(DSA_PLATFORM STREQUAL "cuda")
   target_compile_options(common_ops PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--threads=0>")
   # Uncompressed, the code objects and their line tables take 10 MB for each target.
   target_compile_options(common_ops PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--compress-mode=size>")
+  # A kernel that is launched but not instantiated gets only a warning, and is missing at run time.
+  target_compile_options(common_ops PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--diag-error=20280>")
   target_link_options(common_ops PRIVATE LINKER:--exclude-libs,ALL)
 endif()
 
