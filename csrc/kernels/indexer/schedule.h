@@ -121,7 +121,7 @@ struct FrontPage {
     longest_unused = max(chunk.longest_unscored, column * kPageKeys);
   }
 
-  // Outside the cache if it is not scored.
+  // Negative if it is not scored.
   DSA_HOST_DEVICE int32_t look_up() const {
     return *entry | (*length > longest_unused ? 0 : -1);  // Both load at once.
   }

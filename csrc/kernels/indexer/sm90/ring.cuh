@@ -107,7 +107,7 @@ DSA_DEVICE void copy_box(void* shared, const CUtensorMap& map, int32_t item, uin
       : "memory");
 }
 
-// Brings such a box into L2.
+// Brings such a box into L2. One outside the tensor is harmless, but can cost over a microsecond.
 DSA_DEVICE void prefetch_box(const CUtensorMap& map, int32_t item) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {0, 0, %1, 0}];" ::"l"(&map),
                "r"(item));

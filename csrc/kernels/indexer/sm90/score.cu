@@ -50,7 +50,9 @@ void indexer_score(const __grid_constant__ Launch launch) {
   wait_for_prior_kernels();
   release_next_kernel();
   if (table_line) prefetch(table_line);
-  if (front.entry && is_elected()) prefetch_box(launch.pages, front.look_up());
+  if (front.entry && is_elected()) {
+    if (const int32_t page = front.look_up(); page >= 0) prefetch_box(launch.pages, page);
+  }
   segments.assign(warp == kPageLoader || warp == kQueryLoader);
 
   if (warp < kTeamWarps) {
