@@ -9,6 +9,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
+from torch import Tensor
+
+from dsa_kernels import _loader
 from dsa_kernels.integrations import counts
 from dsa_kernels.integrations.hook import Function
 from dsa_kernels.integrations.sglang.indexer_support import BACKEND_CLASS, BACKEND_MODULE
@@ -34,6 +38,19 @@ def note_that_sglang_scores() -> None:
         _skipped.popitem()[1]()
 
 
+@functools.cache
+def _score_and_result(device: torch.device) -> tuple[Tensor, Tensor]:
+    with torch.inference_mode(False):  # SGLang may step in either mode.
+        return torch.zeros(1, 1, device=device), torch.zeros(1, 1, dtype=torch.int32, device=device)
+
+
+def _keep_gaps_short(device: torch.device) -> None:
+    """The refresh is a programmatic dependent launch, and Hopper leaves shorter gaps between the
+    kernels of a graph that closely follows one. The top-k of one score is such a launch too.
+    docs/benchmarks.md has the measurements."""
+    _loader.call("topk", *_score_and_result(device), None, None)
+
+
 def refresh(original: Function, backend: Any, step: Any, *args: Any, **kwargs: Any) -> None:
     if _is_read or _WE_SCORE not in vars(step):
         counts.count(_COUNTED_AS, "SGLang may score with this schedule")
@@ -41,3 +58,4 @@ def refresh(original: Function, backend: Any, step: Any, *args: Any, **kwargs: A
     else:
         counts.count(_COUNTED_AS, None)
         _skipped[id(step)] = functools.partial(original, backend, step, *args, **kwargs)
+        _keep_gaps_short(step.cache_seqlens_int32.device)

@@ -139,6 +139,15 @@ def test_the_schedule_is_skipped_only_while_nothing_reads_it(mode):
         assert (server.deep_gemm.schedules, server.deep_gemm.scorings) == (4, 2)
 
 
+@PAGED_MODES
+def test_one_launch_of_ours_stands_in_for_a_skipped_schedule(mode):
+    with serve() as server:
+        server.forward(for_graph(server, mode, [DRAFTS + 1] * 3, in_capture=True))
+        with OpsRun() as ops:
+            for_graph(server, mode, LENGTHS)
+        assert ops.names.count("topk") == 1
+
+
 def test_each_of_four_draft_steps_is_right_after_the_multi_backend_copy():
     """SGLang leaves three of the schedules stale here, which our scoring does not read."""
     with serve() as server:
