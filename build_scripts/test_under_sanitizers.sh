@@ -18,7 +18,7 @@ export ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0
 export UBSAN_OPTIONS=print_stacktrace=1
 
 if (($# == 0)); then
-  set -- tests/project/test_sanitized_build.py tests/metadata_copy tests/rotary \
+  set -- -n auto --dist worksteal tests/project/test_sanitized_build.py tests/metadata_copy tests/rotary \
     tests/indexer/test_indexer.py \
     tests/topk/test_topk_{arguments,cpu,mappings,properties,shapes}.py
 fi

@@ -8,9 +8,11 @@ from unittest import mock
 
 import pytest
 import torch
+from filelock import FileLock
 
 from dsa_kernels import _loader
 from dsa_kernels._loader.native import Library
+from helpers import ROOT
 
 KIB = 1024
 
@@ -19,7 +21,8 @@ KIB = 1024
 def emulator_folder():
     from build_scripts import build_emulator
 
-    return build_emulator.build()
+    with FileLock(ROOT / "build/emulator.lock"):  # Several processes may be running tests.
+        return build_emulator.build()
 
 
 @functools.cache

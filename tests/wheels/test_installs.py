@@ -120,7 +120,8 @@ def test_a_git_url_builds_the_cpu_backend_without_nvcc(tmp_path):
 
 def test_leftovers_in_a_checkout_stay_out_of_its_wheel(tmp_path):
     checkout = tmp_path / "checkout"
-    shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "build", "dist"))
+    generated = shutil.ignore_patterns(".*", "__pycache__", "build", "dist")
+    shutil.copytree(ROOT, checkout, ignore=generated)
     # What is packed does not depend on what is compiled, so this compiles nothing.
     (checkout / "CMakeLists.txt").write_text(
         'cmake_minimum_required(VERSION 3.24)\nproject(empty NONE)\ninstall(CODE "")\n'

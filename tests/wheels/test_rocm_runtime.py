@@ -127,7 +127,8 @@ def test_a_gpu_without_code_is_told_what_to_install(gfx942, runtimes):
 
 def test_a_wheel_for_both_targets_gives_each_gpu_its_budget(runtimes, tmp_path):
     sources = sorted((ROOT / "csrc").rglob("*"))
-    setup = [sys.executable, "setup_rocm.py", "bdist_wheel", "-d", tmp_path]
+    apart = ["egg_info", f"--egg-base={tmp_path}"]  # Another process may be building the sdist.
+    setup = [sys.executable, "setup_rocm.py", *apart, "bdist_wheel", "-d", tmp_path]
     rocm = build_wheel.rocm_or_fallback()
     output(run(*setup, ROCM_PATH=rocm.root, AMDGPU_TARGET="gfx942;gfx950"))
     assert sorted((ROOT / "csrc").rglob("*")) == sources

@@ -45,8 +45,9 @@ def output(finished):
 
 def copy_sources(destination):
     """Enough of the project to build and test an edited copy."""
+    bytecode = shutil.ignore_patterns("__pycache__")  # Another process may be writing it.
     for folder in ("benchmarks", "build_scripts", "csrc", "tests"):
-        shutil.copytree(ROOT / folder, destination / folder)
+        shutil.copytree(ROOT / folder, destination / folder, ignore=bytecode)
     for file in ("CMakeLists.txt", "pyproject.toml"):
         shutil.copy(ROOT / file, destination)
 
