@@ -58,4 +58,5 @@ def refresh(original: Function, backend: Any, step: Any, *args: Any, **kwargs: A
     else:
         counts.count(_COUNTED_AS, None)
         _skipped[id(step)] = functools.partial(original, backend, step, *args, **kwargs)
-        _keep_gaps_short(step.cache_seqlens_int32.device)
+        if not backend.speculative_num_draft_tokens:  # With drafts it costs as much as it gains.
+            _keep_gaps_short(step.cache_seqlens_int32.device)

@@ -139,13 +139,14 @@ def test_the_schedule_is_skipped_only_while_nothing_reads_it(mode):
         assert (server.deep_gemm.schedules, server.deep_gemm.scorings) == (4, 2)
 
 
-@PAGED_MODES
-def test_one_launch_of_ours_stands_in_for_a_skipped_schedule(mode):
+@pytest.mark.parametrize(("drafts", "launches"), [(None, 1), (DRAFTS, 0)])
+def test_without_drafts_a_launch_stands_in_for_the_skipped_schedule(drafts, launches):
     with serve() as server:
-        server.forward(for_graph(server, mode, [DRAFTS + 1] * 3, in_capture=True))
+        server.backend.speculative_num_draft_tokens = drafts
+        server.forward(for_graph(server, Mode.DECODE, [1] * 3, in_capture=True))
         with OpsRun() as ops:
-            for_graph(server, mode, LENGTHS)
-        assert ops.names.count("topk") == 1
+            for_graph(server, Mode.DECODE, LENGTHS)
+        assert ops.names.count("topk") == launches
 
 
 def test_each_of_four_draft_steps_is_right_after_the_multi_backend_copy():
