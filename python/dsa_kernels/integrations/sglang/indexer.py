@@ -180,4 +180,5 @@ def route(release: str) -> list[str]:
     """Returns the names of the methods that will be replaced, once SGLang imports them."""
     on_import(INDEXER_MODULE, functools.partial(_hook_indexer, release))
     on_import(BACKEND_MODULE, _hook_backend)
-    return [f"{INDEXER_MODULE}.Indexer._get_topk_{form}" for form in ("paged", "ragged")]
+    scorers = (f"{INDEXER_MODULE}.Indexer._get_topk_{form}" for form in ("paged", "ragged"))
+    return [*scorers, schedule.TARGET]

@@ -18,7 +18,7 @@ from dsa_kernels.integrations.hook import Function
 from dsa_kernels.integrations.sglang.indexer_support import BACKEND_CLASS, BACKEND_MODULE
 
 REFRESH = "_refresh_paged_mqa_schedule_metadata"
-_COUNTED_AS = f"{BACKEND_MODULE}.{BACKEND_CLASS}.{REFRESH}"
+TARGET = f"{BACKEND_MODULE}.{BACKEND_CLASS}.{REFRESH}"
 _WE_SCORE = "_dsa_kernels_scores"
 
 _is_read = False
@@ -53,10 +53,10 @@ def _keep_gaps_short(device: torch.device) -> None:
 
 def refresh(original: Function, backend: Any, step: Any, *args: Any, **kwargs: Any) -> None:
     if _is_read or _WE_SCORE not in vars(step):
-        counts.count(_COUNTED_AS, "SGLang may score with this schedule")
+        counts.count(TARGET, "SGLang may score with this schedule")
         original(backend, step, *args, **kwargs)
     else:
-        counts.count(_COUNTED_AS, None)
+        counts.count(TARGET, None)
         _skipped[id(step)] = functools.partial(original, backend, step, *args, **kwargs)
         if not backend.speculative_num_draft_tokens:  # With drafts it costs as much as it gains.
             _keep_gaps_short(step.cache_seqlens_int32.device)

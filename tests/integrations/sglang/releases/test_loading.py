@@ -27,8 +27,12 @@ JIT_FUNCTIONS = {
     f"{ROPE}.apply_rope_with_cos_sin_cache_inplace",
 }
 METHODS = {
-    f"sglang.srt.layers.attention.dsa.dsa_indexer.Indexer._get_topk_{form}"
-    for form in ("paged", "ragged")
+    f"sglang.srt.layers.attention.{method}"
+    for method in (
+        "dsa.dsa_indexer.Indexer._get_topk_paged",
+        "dsa.dsa_indexer.Indexer._get_topk_ragged",
+        "dsa_backend.DeepseekSparseAttnBackend._refresh_paged_mqa_schedule_metadata",
+    )
 }
 REPORT = """
 import sys
