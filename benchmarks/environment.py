@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from dsa_kernels import _loader
+from dsa_kernels import _runtime
 
 DISTRIBUTIONS = [
     "dsa-kernels",
@@ -37,7 +37,7 @@ def describe(device: str) -> dict[str, str]:
         "hardware": torch.cuda.get_device_name() if device == "cuda" else _cpu_name(),
         "threads": str(torch.get_num_threads()),
         "date": datetime.date.today().isoformat(),
-        "build": " ".join([_loader.library.platform, *_loader.library.targets]),
+        "build": " ".join([_runtime.library.platform, *_runtime.library.targets]),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         **versions,

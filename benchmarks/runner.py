@@ -12,7 +12,7 @@ from benchmarks import environment, indexer, metadata_copy, options, recorded_pe
 from benchmarks.case import Case
 from benchmarks.measure import Entry, compile_side_by_side, measure
 from benchmarks.results import CONTENDERS, Result, Run
-from dsa_kernels._loader import library
+from dsa_kernels._runtime import library
 
 CASES = [*topk.CASES, *indexer.CASES, *rotary.CASES, *metadata_copy.CASES]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from benchmarks.case import Call, Contender, Refused
 from benchmarks.topk_workload import TopkWorkload
-from dsa_kernels import _loader
+from dsa_kernels import _runtime
 
 
 def _writing(out: Tensor, launch: Call) -> Call:
@@ -35,7 +35,7 @@ def memory_bound(_: Any, w: TopkWorkload) -> Call:
 
 def ours(_: Any, w: TopkWorkload) -> Call:
     """The ops behind the wrappers, so that the output can start out poisoned."""
-    ops, out = _loader.ops, w.new_output()
+    ops, out = _runtime.ops, w.new_output()
     arguments: tuple[Any, ...]
     if w.table is None:
         op = ops.fast_topk_transform_ragged_fused
@@ -145,7 +145,7 @@ CONTENDERS = {
         "dsa_kernels",
         ours,
         needs_gpu=True,
-        context=lambda: _loader.library.limit_devices(1, 48 * 1024),
+        context=lambda: _runtime.library.limit_devices(1, 48 * 1024),
     ),
     "sglang": Contender("sglang.kernels.ops.attention.dsv4.topk", sglang, needs_gpu=True),
     "deepselect": Contender("sglang.kernels.ops.attention.deep_select", deepselect, needs_gpu=True),

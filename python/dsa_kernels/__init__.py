@@ -2,21 +2,22 @@
 
 from importlib import metadata as _metadata
 
-from dsa_kernels import _loader, reference
-from dsa_kernels._errors import BadValueError, UnsupportedError
-from dsa_kernels._indexer import indexer_scores, indexer_topk
-from dsa_kernels._loader import tracing as _tracing
-from dsa_kernels._metadata_copy import (
+from dsa_kernels import _runtime, reference
+from dsa_kernels._families import why_unsupported
+from dsa_kernels._families.indexer.functions import indexer_scores, indexer_topk
+from dsa_kernels._families.metadata_copy.functions import (
     Metadata,
     bind_metadata_copy,
     copy_metadata,
 )
-from dsa_kernels._rotary import (
+from dsa_kernels._families.rotary.functions import (
     FusedSetKVBufferArg,
     apply_rope_with_cos_sin_cache_inplace,
     rotary_embedding,
 )
-from dsa_kernels._topk import topk
+from dsa_kernels._families.topk.functions import topk
+from dsa_kernels._runtime import tracing as _tracing
+from dsa_kernels._runtime.errors import BadValueError, UnsupportedError
 from dsa_kernels.integrations.counts import call_counts
 from dsa_kernels.integrations.sglang import namespace as _namespace
 from dsa_kernels.integrations.sglang.metadata_copy import (
@@ -65,7 +66,8 @@ __all__ = [
     "topk_transform_paged",
     "topk_transform_paged_v2",
     "topk_transform_ragged_v2",
+    "why_unsupported",
 ]
 
-_tracing.register("dsa_kernels", _loader.library.op_names)
+_tracing.register("dsa_kernels", _runtime.library.op_names)
 _namespace.define_if_upstream_is_absent()

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from dsa_kernels import _switches
-from dsa_kernels._errors import BadValueError
+from dsa_kernels._runtime import switches
+from dsa_kernels._runtime.errors import BadValueError
 
-ENABLED: bool = _switches.is_on("DSA_KERNELS_CHECK", default=False)
+ENABLED: bool = switches.is_on("DSA_KERNELS_CHECK", default=False)
 
 
 def can_read(tensor: Tensor) -> bool:

@@ -6,8 +6,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from dsa_kernels import _check, _topk
-from dsa_kernels._errors import UnsupportedError, wrong_type
+from dsa_kernels import _check
+from dsa_kernels._families.topk import functions as _topk
+from dsa_kernels._runtime.errors import UnsupportedError, wrong_type
 from dsa_kernels._topk_limits import MAX_ROWS, MAX_WIDTH, takes_scores
 
 __all__ = ["topk"]

@@ -10,13 +10,13 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
 import dsa_kernels
-from dsa_kernels import _loader, reference
+from dsa_kernels import _runtime, reference
 from helpers.indexer_batches import has_sm90
 from helpers.op_samples import HEAD_SIZE, PAGE_SIZE, K, integers, poisoned, sample
 from helpers.topk_forms import FORMS, Call
 
 EXACTLY = {"rtol": 0, "atol": 0}
-for_every_op = pytest.mark.parametrize("name", _loader.library.op_names)
+for_every_op = pytest.mark.parametrize("name", _runtime.library.op_names)
 on_each_device = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 )

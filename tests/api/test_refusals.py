@@ -10,7 +10,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dsa_kernels
-from dsa_kernels import UnsupportedError, _loader, _switches, reference
+from dsa_kernels import UnsupportedError, _runtime, reference
+from dsa_kernels._runtime import switches
 from helpers.op_samples import HEAD_SIZE, sample
 from helpers.topk_checks import MAX_ROWS, MAX_WIDTH, K
 
@@ -67,16 +68,16 @@ def test_threads_do_not_see_each_others_refusals():
     assert types == [UnsupportedError] * 600
 
 
-@pytest.mark.parametrize("name", _loader.library.op_names)
+@pytest.mark.parametrize("name", _runtime.library.op_names)
 def test_one_meta_tensor_among_real_ones(name):
     arguments = sample(name, 5)
-    formals = getattr(_loader.ops, name).default._schema.arguments
+    formals = getattr(_runtime.ops, name).default._schema.arguments
     for index, value in enumerate(arguments):
         if isinstance(value, torch.Tensor | list):
             meta = [value[0], value[1].to("meta")] if isinstance(value, list) else value.to("meta")
             with pytest.raises(UnsupportedError, match=f"{formals[index].name} must be .* on meta"):
-                _loader.call(name, *arguments[:index], meta, *arguments[index + 1 :])
-    _loader.call(name, *sample(name, 5, "meta"))
+                _runtime.call(name, *arguments[:index], meta, *arguments[index + 1 :])
+    _runtime.call(name, *sample(name, 5, "meta"))
 
 
 class LargestAllocation(TorchDispatchMode):
@@ -190,7 +191,7 @@ def test_fused_arguments_of_another_kind_are_refused():
 def test_a_switch_is_honoured_or_refused(default, monkeypatch):
     def is_on(value):
         monkeypatch.setenv("SWITCH", value)
-        return _switches.is_on("SWITCH", default)
+        return switches.is_on("SWITCH", default)
 
     assert not any(map(is_on, ["0", "off", "OFF", "False", "no", " off "]))
     assert all(map(is_on, ["1", "on", "ON", "true", "Yes"]))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from dsa_kernels._cli import info
-from dsa_kernels._loader import library
+from dsa_kernels._runtime import library
 
 
 def line(label):
@@ -26,7 +26,7 @@ def site(tmp_path, monkeypatch):
         "vllm-0.35.0.dist-info/METADATA": "Name: vllm\nVersion: 0.35.0\n",
         "dsa_kernels-9.dist-info/METADATA": "Name: dsa-kernels\nVersion: 9\n",
         "dsa_kernels-9.dist-info/entry_points.txt": (
-            "[sglang.srt.plugins]\ndsa_kernels = dsa_kernels.sglang_plugin:register\n"
+            "[sglang.srt.plugins]\ndsa_kernels = dsa_kernels.integrations.sglang.plugin:register\n"
             "[vllm.general_plugins]\ndsa_kernels = dsa_kernels.integrations.vllm.plugin:register\n"
         ),
     }.items():

@@ -10,8 +10,8 @@ import pytest
 import torch
 from filelock import FileLock
 
-from dsa_kernels import _loader
-from dsa_kernels._loader.native import Library
+from dsa_kernels import _runtime
+from dsa_kernels._runtime.native import Library
 from helpers import ROOT
 
 KIB = 1024
@@ -43,10 +43,10 @@ class Backend:
 
     @contextmanager
     def active(self):
-        """Sends the Python wrappers and `_loader.ops` to this backend."""
-        library, ops = emulator(self.lanes) if self.lanes else (_loader.library, _loader.ops)
+        """Sends the Python wrappers and `_runtime.ops` to this backend."""
+        library, ops = emulator(self.lanes) if self.lanes else (_runtime.library, _runtime.ops)
         with (
-            mock.patch.multiple(_loader, ops=ops, library=library),
+            mock.patch.multiple(_runtime, ops=ops, library=library),
             library.limit_devices(self.cluster_blocks, self.shared_bytes),
         ):
             yield self

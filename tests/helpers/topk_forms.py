@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 import dsa_kernels
-from dsa_kernels import _loader, reference
+from dsa_kernels import _runtime, reference
 from helpers.topk_checks import Output
 
 
@@ -112,7 +112,7 @@ def topk_with_offsets(c):
 
 @form(positions, "starts")
 def op_fast_topk(c):
-    _loader.ops.fast_topk(score=c.scores, indices=c.out, lengths=c.lengths, row_starts=c.starts)
+    _runtime.ops.fast_topk(score=c.scores, indices=c.out, lengths=c.lengths, row_starts=c.starts)
 
 
 @form(positions, "starts")
@@ -124,7 +124,7 @@ def fast_topk_v2(c):
 
 @form(by_request, "starts", "table", "cu_seqlens_q")
 def op_transform_fused(c):
-    _loader.ops.fast_topk_transform_fused(
+    _runtime.ops.fast_topk_transform_fused(
         score=c.scores,
         lengths=c.lengths,
         dst_page_table=c.out,
@@ -149,7 +149,7 @@ def transform_fused(c):
 
 @form(ragged, "starts", "offsets")
 def op_transform_ragged_fused(c):
-    _loader.ops.fast_topk_transform_ragged_fused(
+    _runtime.ops.fast_topk_transform_ragged_fused(
         score=c.scores,
         lengths=c.lengths,
         topk_indices_ragged=c.out,

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import dsa_kernels
-from dsa_kernels import _check, _switches
+from dsa_kernels import _check
+from dsa_kernels._runtime import switches
 from dsa_kernels.integrations import counts
 from dsa_kernels.integrations.hook import FunctionHook
 
@@ -145,4 +146,4 @@ def test_a_burst_of_calls_is_logged_once_after_a_wait(seconds, caplog):
 def test_a_wrong_wait_is_refused(value, monkeypatch):
     monkeypatch.setenv("DSA_KERNELS_LOG_SECONDS", value)
     with pytest.raises(ValueError, match="DSA_KERNELS_LOG_SECONDS must be from 0"):
-        _switches.log_seconds()
+        switches.log_seconds()

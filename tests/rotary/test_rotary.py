@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import dsa_kernels
-from dsa_kernels import FusedSetKVBufferArg, _loader
+from dsa_kernels import FusedSetKVBufferArg, _runtime
 from dsa_kernels import apply_rope_with_cos_sin_cache_inplace as apply_rope
 from helpers.rotary_cases import FLOATS, Memory, bits, rotate_in_place, store
 
@@ -201,7 +201,7 @@ def test_pos_ids_op(memory, is_neox, width, is_in_place):
         store(fused, outputs[1])
 
     memory.require_same_effect(
-        lambda: _loader.ops.apply_rope_pos_ids_cos_sin_cache(
+        lambda: _runtime.ops.apply_rope_pos_ids_cos_sin_cache(
             q, k, *outputs, cache, positions, not is_neox, False, *vars(fused).values()
         ),
         expected,

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import dsa_kernels
-from dsa_kernels import _check, _loader
+from dsa_kernels import _check, _runtime
 from helpers.rotary_cases import Memory
 
 
@@ -68,7 +68,7 @@ def refuses(memory, message, call, *args, **kwargs):
 def test_one_wrong_argument(memory, name, change, message):
     arguments = valid(memory)
     arguments[name] = change(arguments[name])
-    refuses(memory, f"{name} {message}", _loader.ops.apply_rope_inplace, **arguments)
+    refuses(memory, f"{name} {message}", _runtime.ops.apply_rope_inplace, **arguments)
 
 
 def test_rotary_embedding(memory):
@@ -82,7 +82,7 @@ def test_rotary_embedding(memory):
 
 def test_separate_outputs(memory):
     q, k, cache, positions, *_ = valid(memory).values()
-    op, rest = _loader.ops.apply_rope_pos_ids_cos_sin_cache, (False, False, *[None] * 4)
+    op, rest = _runtime.ops.apply_rope_pos_ids_cos_sin_cache, (False, False, *[None] * 4)
     refuses(memory, "k_rope must have the 2 heads of k", op, q, k, q, q, cache, positions, *rest)
     q, k = q[..., :65], k[..., :65]
     tensors = (q, k, q.clone(), k, cache[:, :64], positions)
@@ -96,7 +96,7 @@ def test_mixed_devices(name):
     arguments = valid(memory)
     arguments[name] = arguments[name].cpu()
     message = f"{name} must be on the device of q (cuda:0), but is on cpu"
-    refuses(memory, message, _loader.ops.apply_rope_inplace, **arguments)
+    refuses(memory, message, _runtime.ops.apply_rope_inplace, **arguments)
 
 
 @mock.patch.object(_check, "ENABLED", True)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import dsa_kernels
-from dsa_kernels import _loader
+from dsa_kernels import _runtime
 from helpers.topk_checks import MAX_ROWS, MAX_WIDTH, POISON, K
 
 # Each op's parameters in order, as name:role.
@@ -89,7 +89,7 @@ def good_arguments(op, device):
 
 def assert_refused(op, arguments, message):
     with pytest.raises(RuntimeError, match=f"dsa_kernels: {message}"):
-        getattr(_loader.ops, op)(**arguments)
+        getattr(_runtime.ops, op)(**arguments)
     for name, role in roles_of(op).items():
         assert role != "out" or arguments[name].eq(POISON).all()
 
@@ -100,7 +100,7 @@ def test_each_argument_is_checked(backend, op):
     for name, role in roles_of(op).items():
         for spoil, message in FAULTS[role]:
             assert_refused(op, {**good, name: spoil(good[name])}, f"{name} {message}")
-    getattr(_loader.ops, op)(**good)
+    getattr(_runtime.ops, op)(**good)
     assert all(good[name].ne(POISON).all() for name, role in roles_of(op).items() if role == "out")
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from benchmarks.distributions import CDNA_RUNS, NVIDIA_RUNS, plateau
-from dsa_kernels import _loader
+from dsa_kernels import _runtime
 from helpers.backends import KIB, TOPK_BACKENDS, Backend
 from helpers.events import count_events
 from helpers.sweeps import sweep
@@ -80,7 +80,7 @@ def misleading_row(kind, block_count):
     ],
 )
 def test_each_remedy(paths_taken, kind, paths):
-    has_clusters = "32" in _loader.library.path.name
+    has_clusters = "32" in _runtime.library.path.name
     assert paths <= paths_taken(misleading_row(kind, block_count=16 if has_clusters else 1))
 
 

@@ -18,7 +18,7 @@ OPS = re.findall(r"^DSA_OP\(\s*(\w+)", (ROOT / "csrc/ops/schemas.def").read_text
 
 DESCRIBE = """
 import json, sys, torch, dsa_kernels
-from dsa_kernels._loader import library
+from dsa_kernels._runtime import library
 from dsa_kernels.integrations.sglang.namespace import NAMES
 
 for namespace, names in (("dsa_kernels", sys.argv[1:]), ("sgl_kernel", NAMES)):

@@ -9,9 +9,10 @@ from helpers.wheels.installs import install, output, release_wheel, run
 # SGLang's modules are absent, so the plugin raises if it goes on to hook them.
 PROGRAM = """
 import dsa_kernels
-from dsa_kernels import _loader, sglang_plugin
+from dsa_kernels import _runtime
+from dsa_kernels.integrations.sglang import plugin as sglang_plugin
 try:
-    _loader.library.device_shared_bytes(0)
+    _runtime.library.device_shared_bytes(0)
 except RuntimeError as error:
     print(type(error).__name__, error)
 try:

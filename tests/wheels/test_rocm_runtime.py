@@ -28,7 +28,7 @@ ctypes.CDLL(sys.argv[1], os.RTLD_LOCAL)
 
 DESCRIBE = """
 import dsa_kernels
-from dsa_kernels._loader import library
+from dsa_kernels._runtime import library
 
 def ask(device):
     try:
@@ -146,7 +146,7 @@ def test_the_cpu_backend_passes_its_tests_as_rocms_compiler_builds_it(gfx942, ru
 
 @pytest.mark.parametrize("target", ["gfx942", "gfx950"])
 def test_the_wheel_loads_against_a_real_runtime(tmp_path, target):
-    from dsa_kernels._loader import library
+    from dsa_kernels._runtime import library
 
     installed = install(release_wheel(target), tmp_path / "site")
     # Its own libstdc++ must load before the system's older one.

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dsa_kernels import reference
-from dsa_kernels._loader import library
+from dsa_kernels._runtime import library
 from dsa_kernels.integrations.sglang.topk import topk_transform_packed_v2, topk_transform_paged
 
 PAGE_SIZE = 64

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import torch
 
-from dsa_kernels import _check, _switches, sglang_plugin
-from dsa_kernels._loader import library
+from dsa_kernels import _check, _families
+from dsa_kernels._runtime import library, switches
 from dsa_kernels.integrations.sglang import indexer_support
+from dsa_kernels.integrations.sglang import plugin as sglang_plugin
 from dsa_kernels.integrations.vllm import plugin as vllm_plugin
 
 _GPU_RUNTIME = re.compile(r"/.*/lib(?:cuda|cudart|amdhip64|hsa-runtime64)[.-].*")
@@ -64,7 +65,7 @@ class _Server(NamedTuple):
 
 
 _SGLANG = _Server(
-    "sglang", "sglang.srt.plugins", sglang_plugin, _switches.FAMILIES, "SGLANG_PLUGINS"
+    "sglang", "sglang.srt.plugins", sglang_plugin, (*_families.FAMILIES,), "SGLANG_PLUGINS"
 )
 _VLLM = _Server("vllm", "vllm.general_plugins", vllm_plugin, ("topk",), "VLLM_PLUGINS")
 
@@ -84,10 +85,10 @@ def _why_it_will_not_use_us(server: _Server, can_use_gpus: bool) -> str | None:
     if not names:
         return "our entry point is not installed"
     try:
-        off = _switches.switched_off()
+        off = _families.switched_off()
         if all(family in off for family in server.families):
             return ", ".join(dict.fromkeys(off[family] for family in server.families))
-        _switches.log_seconds()
+        switches.log_seconds()
         library.require_recent_driver()
     except ValueError as error:
         return str(error).removeprefix("dsa_kernels: ")
@@ -113,7 +114,7 @@ def _server(server: _Server, can_use_gpus: bool) -> list[str]:
         return ["not installed"]
     if reason := _why_it_will_not_use_us(server, can_use_gpus):
         return [f"{version} will not use dsa-kernels: {reason}"]
-    off = _switches.switched_off()
+    off = _families.switched_off()
     if server is _SGLANG and (obstacle := _why_sglang_keeps_its_scoring(version)):
         off["indexer"] = obstacle
     exceptions = [f"but not {family}: {off[family]}" for family in server.families if family in off]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from dsa_kernels._errors import UnsupportedError
+from dsa_kernels._runtime.errors import UnsupportedError
 from dsa_kernels.integrations import counts
 from dsa_kernels.integrations.counts import logger
 
@@ -28,7 +28,7 @@ class Hook:
             try:
                 result = self.ours(*args, **kwargs)
             except UnsupportedError as error:
-                reason = str(error).partition("\n")[0].removeprefix("dsa_kernels: ")
+                reason = error.reason
             else:
                 self.count(None)
                 return result

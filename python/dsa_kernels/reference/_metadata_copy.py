@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dsa_kernels._metadata_copy import Metadata
+from dsa_kernels._families.metadata_copy.functions import Metadata
 
 
 def _copy_table(source: Tensor, destination: Tensor, live_columns: Tensor | None) -> None:

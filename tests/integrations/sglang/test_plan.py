@@ -5,7 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dsa_kernels
-from dsa_kernels import _loader
+from dsa_kernels import _runtime
 from dsa_kernels.integrations.sglang import plan
 
 HEADER = [2**31 - 1, 0]
@@ -58,6 +58,6 @@ def test_sglang_plans_for_itself_on_a_gpu_that_we_refuse(monkeypatch):
     def refuse(index):
         raise dsa_kernels.UnsupportedError("no code")
 
-    monkeypatch.setattr(_loader.library, "device_shared_bytes", refuse)
+    monkeypatch.setattr(_runtime.library, "device_shared_bytes", refuse)
     with pytest.raises(dsa_kernels.UnsupportedError):
         plan_for(4, "cuda")

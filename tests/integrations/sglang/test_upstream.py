@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import dsa_kernels
-from dsa_kernels import _loader
+from dsa_kernels import _runtime
 from dsa_kernels.integrations.sglang.namespace import NAMES
 from helpers import ROOT
 from helpers.processes import FAKES, run_python
@@ -23,7 +23,7 @@ ORDERS = pytest.mark.parametrize(
 @pytest.mark.skipif(HAS_UPSTREAM, reason="sgl_kernel is installed")
 def test_without_upstream_the_import_defines_every_name():
     for name in NAMES:
-        ours, alias = (getattr(ops, name).default for ops in (_loader.ops, torch.ops.sgl_kernel))
+        ours, alias = (getattr(ops, name).default for ops in (_runtime.ops, torch.ops.sgl_kernel))
         assert str(alias._schema) == str(ours._schema).replace("dsa_kernels::", "sgl_kernel::")
     dsa_kernels.install()  # Has nothing left to do.
     out = torch.zeros(1, 2, dtype=torch.int32)

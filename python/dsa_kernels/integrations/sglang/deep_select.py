@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from dsa_kernels import _topk
-from dsa_kernels._errors import UnsupportedError
+from dsa_kernels._families.topk import functions as _topk
+from dsa_kernels._runtime.errors import UnsupportedError
 
 
 def _require(name: str, value: object, expected: object) -> None:

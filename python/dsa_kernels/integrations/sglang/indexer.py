@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsa_kernels._errors import UnsupportedError
-from dsa_kernels._indexer import indexer_topk
+from dsa_kernels._families.indexer.functions import indexer_topk
+from dsa_kernels._runtime.errors import UnsupportedError
 from dsa_kernels.integrations.hook import Function, FunctionHook
 from dsa_kernels.integrations.on_import import on_import
 from dsa_kernels.integrations.sglang import schedule

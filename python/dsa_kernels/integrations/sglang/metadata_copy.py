@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from dsa_kernels import _loader
+from dsa_kernels import _runtime
 
 
 def fused_metadata_copy_cuda(
@@ -31,7 +31,7 @@ def fused_metadata_copy_cuda(
     seqlens_expanded_size: int,
 ) -> None:
     """SGLang's copy to one backend, in mode 0 (decode), 1 (verify) or 2 (draft extend)."""
-    _loader.call(
+    _runtime.call(
         "fused_metadata_copy_cuda",
         cache_seqlens_src,
         cu_seqlens_k_src,
@@ -97,7 +97,7 @@ def fused_metadata_copy_multi_cuda(
     seqlens_expanded_size: int,
 ) -> None:
     """SGLang's decode copy to three backends, which reads the source once."""
-    _loader.call(
+    _runtime.call(
         "fused_metadata_copy_multi_cuda",
         cache_seqlens_src,
         cu_seqlens_k_src,

@@ -11,8 +11,8 @@ from collections.abc import Collection
 
 import torch
 
-from dsa_kernels import _loader, _switches
-from dsa_kernels._loader import library, tracing
+from dsa_kernels import _families, _runtime
+from dsa_kernels._runtime import library, tracing
 from dsa_kernels.integrations.counts import logger
 from dsa_kernels.integrations.hook import override_op
 
@@ -20,19 +20,12 @@ NAMESPACE = "sgl_kernel"
 # Each op's family. This list never grows. A program may load upstream's library after ours, and a
 # name that upstream had added meanwhile would abort it. New ops are in `dsa_kernels::` only.
 NAMES = {
-    "apply_rope_inplace": "rotary",
     "apply_rope_pos_ids_cos_sin_cache": "rotary",
-    "copy_metadata": "metadata_copy",
     "deepseek_v4_topk_transform_512": "topk",
     "fast_topk": "topk",
     "fast_topk_transform_fused": "topk",
     "fast_topk_transform_ragged_fused": "topk",
-    "fused_metadata_copy_cuda": "metadata_copy",
-    "fused_metadata_copy_multi_cuda": "metadata_copy",
-    "paged_topk": "topk",
-    "ragged_topk": "topk",
     "rotary_embedding": "rotary",
-    "topk": "topk",
 }
 
 _settled: set[str] = set()  # The names that `install` has handled.
@@ -62,7 +55,7 @@ def install() -> None:
     Where upstream is installed, this imports it, replaces the implementations of the ops that we
     both have and defines those it lacks. Calling it again does nothing.
     """
-    install_families(_switches.FAMILIES)
+    install_families(_families.FAMILIES)
 
 
 def install_families(families: Collection[str]) -> None:
@@ -74,7 +67,7 @@ def install_families(families: Collection[str]) -> None:
         if not hasattr(torch.ops.sgl_kernel, name):
             _define(name)
         elif _takes_our_arguments(name):
-            override_op(f"{NAMESPACE}::{name}", functools.partial(_loader.call, name))
+            override_op(f"{NAMESPACE}::{name}", functools.partial(_runtime.call, name))
         else:
             logger.warning("dsa_kernels: left %s::%s, whose arguments differ", NAMESPACE, name)
         _settled.add(name)

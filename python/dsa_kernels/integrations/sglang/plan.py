@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsa_kernels import _loader
+from dsa_kernels import _runtime
 from dsa_kernels.integrations.hook import Function, FunctionHook
 
 # A plan's layout is private to a release, and a wrong plan would make its readers skip rows. These
@@ -27,7 +27,7 @@ _MOST_ROWS_KEPT = 4096
 def _new_plan(seq_lens: Tensor, rows: int) -> Tensor:
     if seq_lens.is_cuda:
         # Refuses a GPU that we cannot run on, where SGLang's own kernel needs its own plan.
-        _loader.library.device_shared_bytes(seq_lens.get_device())
+        _runtime.library.device_shared_bytes(seq_lens.get_device())
     with torch.inference_mode(False):  # SGLang may copy over it in either mode.
         plan = torch.zeros(rows, 2, dtype=torch.int32, device=seq_lens.device)
         plan[0, 0].fill_(2**31 - 1)

@@ -6,8 +6,9 @@ import inspect
 from collections.abc import Collection
 from types import ModuleType
 
-from dsa_kernels import _loader, _switches
-from dsa_kernels._errors import UnsupportedError
+from dsa_kernels import _families, _runtime
+from dsa_kernels._runtime import switches
+from dsa_kernels._runtime.errors import UnsupportedError
 from dsa_kernels.integrations import counts
 from dsa_kernels.integrations.counts import logger
 from dsa_kernels.integrations.hook import Function, FunctionHook
@@ -59,26 +60,22 @@ def _hooks(release: str, families: Collection[str]) -> tuple[list[FunctionHook],
     return hooks, list(dict.fromkeys(left))
 
 
-def is_switched_off() -> bool:
-    return not _switches.is_on("DSA_KERNELS", default=True)
-
-
 def register() -> None:
     """SGLang calls this once in each process, and applies the hooks afterwards.
 
     It logs warnings because SGLang has not configured logging yet, and anything lower is dropped.
     """
-    if is_switched_off():
+    if not switches.is_on("DSA_KERNELS", default=True):
         logger.warning("dsa_kernels: DSA_KERNELS=off, so SGLang keeps its own kernels")
         return
     try:
-        _loader.library.require_recent_driver()
+        _runtime.library.require_recent_driver()
     except UnsupportedError as error:
         logger.warning("%s SGLang keeps its own kernels.", error)
         return
-    off = _switches.switched_off()
-    families = [family for family in _switches.FAMILIES if family not in off]
-    counts.log_changes(_switches.log_seconds())
+    off = _families.switched_off()
+    families = [family for family in _families.FAMILIES if family not in off]
+    counts.log_changes(switches.log_seconds())
     release = importlib.import_module("sglang.version").__version__
     registry = importlib.import_module("sglang.srt.plugins.hook_registry")
     namespace.install_families(families)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from dsa_kernels import _rotary
+from dsa_kernels._families.rotary import functions as _rotary
 from dsa_kernels.integrations.hook import Function
 from dsa_kernels.integrations.sglang import deep_select, metadata_copy, plan, topk
 

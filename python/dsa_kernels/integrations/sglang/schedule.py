@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsa_kernels import _loader
+from dsa_kernels import _runtime
 from dsa_kernels.integrations import counts
 from dsa_kernels.integrations.hook import Function
 from dsa_kernels.integrations.sglang.indexer_support import BACKEND_CLASS, BACKEND_MODULE
@@ -48,7 +48,7 @@ def _keep_gaps_short(device: torch.device) -> None:
     """The refresh is a programmatic dependent launch, and Hopper leaves shorter gaps between the
     kernels of a graph that closely follows one. The top-k of one score is such a launch too.
     docs/benchmarks.md has the measurements."""
-    _loader.call("topk", *_score_and_result(device), None, None)
+    _runtime.call("topk", *_score_and_result(device), None, None)
 
 
 def refresh(original: Function, backend: Any, step: Any, *args: Any, **kwargs: Any) -> None:

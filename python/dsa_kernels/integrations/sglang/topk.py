@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dsa_kernels._topk import new_indices, select
+from dsa_kernels._families.topk.functions import new_indices, select
 
 
 def fast_topk(values: Tensor, topk: int, dim: int) -> tuple[Tensor, Tensor]:

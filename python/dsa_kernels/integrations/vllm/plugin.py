@@ -7,7 +7,8 @@ import logging
 
 import torch
 
-from dsa_kernels import _loader, _switches
+from dsa_kernels import _families, _runtime
+from dsa_kernels._runtime import switches
 from dsa_kernels.integrations import counts
 from dsa_kernels.integrations.counts import logger
 from dsa_kernels.integrations.hook import Function, override_op
@@ -31,11 +32,11 @@ def _override(name: str, read: Function) -> str:
 
 
 def _route() -> None:
-    if setting := _switches.switched_off().get("topk"):
+    if setting := _families.switched_off().get("topk"):
         logger.warning("dsa_kernels: %s, so vLLM keeps its own kernels", setting)
         return
-    _loader.library.require_recent_driver()
-    counts.log_changes(_switches.log_seconds())
+    _runtime.library.require_recent_driver()
+    counts.log_changes(switches.log_seconds())
     # The kernel that is registered last wins, so vLLM's library must load first.
     importlib.import_module("vllm.platforms").current_platform.import_kernels()
     lines = [_override(name, read) for name, read in OPS.items()]

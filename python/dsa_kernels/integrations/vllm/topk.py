@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dsa_kernels import _check, _topk, reference
-from dsa_kernels._errors import UnsupportedError
+from dsa_kernels import _check, reference
+from dsa_kernels._families.topk import functions as _topk
+from dsa_kernels._runtime.errors import UnsupportedError
 
 
 class Selection(NamedTuple):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from dsa_kernels._errors import UnsupportedError
-from dsa_kernels._loader import gpu_runtime
+from dsa_kernels._runtime import gpu_runtime
+from dsa_kernels._runtime.errors import UnsupportedError
 
 _RETURN_TEXT = (
     "define_op",

@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
-from dsa_kernels import _check, _loader
-from dsa_kernels._errors import wrong_type
+from dsa_kernels import _check, _runtime
+from dsa_kernels._runtime.errors import wrong_type
 
 
 class Metadata(NamedTuple):
@@ -74,7 +74,7 @@ def _copy(
         raise wrong_type("source", "a Metadata", source)
     if _check.ENABLED and isinstance(live_lengths, Tensor):
         _require_live_lengths_fit(source, live_lengths, page_size)
-    _loader.call("copy_metadata_flat", *source, tensors, fields, live_lengths, page_size)
+    _runtime.call("copy_metadata_flat", *source, tensors, fields, live_lengths, page_size)
 
 
 def copy_metadata(

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsa_kernels import _check, _loader, _topk_check
-from dsa_kernels._errors import UnsupportedError, wrong_type
+from dsa_kernels import _check, _runtime, _topk_check
+from dsa_kernels._runtime.errors import UnsupportedError, wrong_type
 from dsa_kernels._topk_limits import MAX_K, takes, takes_scores
 
 # An output of more rows than this can be large enough to matter.
@@ -17,7 +17,7 @@ def select(op: str, *arguments: Any, as_given: tuple[Any, ...] | None = None) ->
     """Runs a top-k op. Check mode reads `as_given` where the arguments have been converted."""
     if _check.ENABLED and not torch.compiler.is_compiling():
         _topk_check.require_right_values(op, arguments, as_given or arguments)
-    _loader.call(op, *arguments)
+    _runtime.call(op, *arguments)
 
 
 def require_k(name: str, k: int) -> None:

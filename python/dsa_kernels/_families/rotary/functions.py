@@ -6,8 +6,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from dsa_kernels import _check, _loader
-from dsa_kernels._errors import UnsupportedError
+from dsa_kernels import _check, _runtime
+from dsa_kernels._runtime.errors import UnsupportedError
 
 
 class _KVStore(Protocol):
@@ -79,7 +79,7 @@ def rotary_embedding(
     """
     if _check.ENABLED:
         _require_rows("positions", positions, "cos_sin_cache", cos_sin_cache)
-    _loader.call("rotary_embedding", positions, query, key, head_size, cos_sin_cache, is_neox)
+    _runtime.call("rotary_embedding", positions, query, key, head_size, cos_sin_cache, is_neox)
 
 
 def apply_rope_with_cos_sin_cache_inplace(
@@ -103,4 +103,4 @@ def apply_rope_with_cos_sin_cache_inplace(
             _require_rows("cache_loc", fused_args.cache_loc, "k_buffer", fused_args.k_buffer)
             _require_rows("cache_loc", fused_args.cache_loc, "v_buffer", fused_args.v_buffer)
             _require_own_slots(fused_args.cache_loc)
-    _loader.call("apply_rope_inplace", q, k, cos_sin_cache, positions, is_neox, rope_dim, *store)
+    _runtime.call("apply_rope_inplace", q, k, cos_sin_cache, positions, is_neox, rope_dim, *store)

@@ -9,6 +9,10 @@ class UnsupportedError(RuntimeError, ValueError):
 
     __module__ = "dsa_kernels"
 
+    @property
+    def reason(self) -> str:
+        return str(self).partition("\n")[0].removeprefix("dsa_kernels: ")
+
 
 class BadValueError(ValueError):
     """`DSA_KERNELS_CHECK=1` found a wrong value inside a tensor. No kernel could use the call."""

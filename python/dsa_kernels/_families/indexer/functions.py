@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsa_kernels import _check, _indexer_check, _loader
-from dsa_kernels._errors import UnsupportedError, wrong_type
-from dsa_kernels._topk import require_k
+from dsa_kernels import _check, _indexer_check, _runtime
+from dsa_kernels._families.topk.functions import require_k
+from dsa_kernels._runtime.errors import UnsupportedError, wrong_type
 from dsa_kernels._topk_limits import MAX_ROWS, MAX_WIDTH
 from dsa_kernels.reference._indexer import HEAD_SIZE, PAGE_KEYS
 
@@ -86,14 +86,14 @@ def _run(
     if not torch.compiler.is_compiling():
         is_checking = _check.ENABLED and _check.can_read(q)
         if is_checking or (out is None and rows * columns > _MOST_ELEMENTS_UNCHECKED):
-            _loader.call(op, *arguments, None)
+            _runtime.call(op, *arguments, None)
         if is_checking:
             _indexer_check.require_right_values(
                 len(cache), page_table, lengths, cu_seqlens_q, offsets
             )
     if out is None:
         out = q.new_empty((rows, columns), dtype=dtype)
-    _loader.call(op, *arguments, out)
+    _runtime.call(op, *arguments, out)
     return out
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 
-from dsa_kernels._errors import UnsupportedError
+from dsa_kernels._runtime.errors import UnsupportedError
 
 
 def _tensors(op: Any, args: tuple[Any, ...]) -> Iterator[tuple[Any, Tensor]]:

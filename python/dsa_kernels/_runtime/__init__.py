@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from dsa_kernels._errors import UnsupportedError
-from dsa_kernels._loader import native
+from dsa_kernels._runtime import native
+from dsa_kernels._runtime.errors import UnsupportedError
 
 library = native.load(Path(__file__).parents[1])
 library.define("dsa_kernels", library.op_names)
