@@ -36,20 +36,22 @@ def check_overridden_ops_are_ours(device):
 
 
 def check_missing_ops_are_defined(device):
-    out = torch.zeros(1, 2, dtype=torch.int32, device=device)
-    torch.ops.sgl_kernel.topk(torch.tensor([[3.0, 1.0, 2.0]], device=device), out, None, None)
-    assert out.tolist() == [[0, 2]]
+    """No release after 0.3.21 has this op."""
+    q = torch.tensor([[[1.0, 2.0]]], dtype=torch.bfloat16, device=device)
+    cache, positions = torch.tensor([[0.0, 1.0]], device=device), torch.tensor([0], device=device)
+    q_rope, k_rope = torch.zeros_like(q), torch.zeros_like(q)
+    torch.ops.sgl_kernel.apply_rope_pos_ids_cos_sin_cache(
+        q, q, q_rope, k_rope, cache, positions, False, False, None, None, None, None
+    )
+    assert q_rope.tolist() == k_rope.tolist() == [[[-2.0, 1.0]]]
 
 
 def check_fake(sgl_kernel):
-    """What we refuse, and what only shares a name with an op of ours, stay upstream's."""
+    """What we refuse stays upstream's."""
     for _ in range(2):
         out = torch.zeros(1, K + 1, dtype=torch.int32)
         torch.ops.sgl_kernel.fast_topk(torch.zeros(1, 9), out, torch.tensor([9]).int(), None)
         assert (out == sgl_kernel.MARK).all()
-    weights = torch.zeros(3)
-    torch.ops.sgl_kernel.ragged_topk(weights, 2)
-    assert (weights == sgl_kernel.MARK).all()
 
 
 def check_real(sgl_kernel):

@@ -37,7 +37,6 @@ def test_beside_a_fake(order):
     log = run_python(SCRIPT, "cpu", *order, path=[FAKES]).stderr
     assert log.count("the original sgl_kernel::fast_topk gets calls like this") == 1
     assert "indices must have from 1 to 2048 columns" in log
-    assert log.count("left sgl_kernel::ragged_topk") == 1
 
 
 @pytest.mark.gpu

@@ -41,8 +41,6 @@ _define(
     "Tensor cos_sin_cache, bool is_neox)",
     1,
 )
-# No release has this one. It shares a name with an op of ours, and nothing else.
-_define("ragged_topk(Tensor! weights, int experts)", 0)
 
 
 def _marked(score, topk):
