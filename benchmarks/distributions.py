@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from dsa_kernels._families.topk.hard_rows import CDNA_RUNS, NVIDIA_RUNS, ladder, near_sample
+
 Distribution = Callable[[Tensor], Tensor]
 
 
@@ -43,42 +45,18 @@ def clump(normal: Tensor) -> Tensor:
     return normal
 
 
-# `kRuns` in csrc/select/constants.h.
-NVIDIA_RUNS, CDNA_RUNS = 512, 1024
-RUNS = CDNA_RUNS if torch.version.hip else NVIDIA_RUNS
-
-
-def near_sample(
-    length: int, device: torch.device, reach: int, salt: int = 0, runs: int = RUNS
-) -> Tensor:
-    """1 within `reach` of each index that the GPU samples (`sample_index`), and 0 elsewhere."""
-    marks = torch.zeros(length, device=device)
-    # The strata of a streamed row, of a coarse sample, and of a direct slice.
-    for count in {runs, runs // 4, 128}:
-        strata = torch.arange(count, device=device)
-        jitter = (strata + salt + 1) ** 2 % 2**32 * (0x9E3779B1 - 2**32) % 2**32
-        places = (strata * 2**32 + jitter) // count * length >> 32
-        near = places[:, None] + torch.arange(-reach, reach + 1, device=device)
-        marks[near.clamp(0, length - 1)] = 1
-    return marks
+def _near_sample(normal: Tensor) -> Tensor:
+    return near_sample(normal, reach=3, runs=CDNA_RUNS if torch.version.hip else NVIDIA_RUNS)
 
 
 def sample_highest(normal: Tensor) -> Tensor:
     """The sample holds the row's best scores, so too few pass the threshold, and it is reread."""
-    return normal + 100 * near_sample(normal.shape[1], normal.device, reach=3)
+    return normal + 100 * _near_sample(normal)
 
 
 def sample_lowest(normal: Tensor) -> Tensor:
     """The sample holds the row's worst scores and the rest rise, so they pass any threshold."""
-    return rising(normal) - 300 * near_sample(normal.shape[1], normal.device, reach=3)
-
-
-def ladder(normal: Tensor) -> Tensor:
-    """A tight cluster with 2,048 outliers at eight scales, so that each round of bins sheds few."""
-    scales = 2 ** normal.new_tensor([90, 60, 30, 10, 0, -8, -16, -21])
-    outliers = normal * scales[torch.randint_like(normal, len(scales), dtype=torch.int64)]
-    is_outlier = torch.rand_like(normal) < 2048 / normal.shape[-1]
-    return 1 + torch.where(is_outlier, outliers, normal * 1e-6)
+    return rising(normal) - 300 * _near_sample(normal)
 
 
 def plateau(normal: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ export UBSAN_OPTIONS=print_stacktrace=1
 
 if (($# == 0)); then
   set -- -n auto --dist worksteal tests/project/test_sanitized_build.py tests/metadata_copy tests/rotary \
-    tests/indexer/test_indexer.py \
+    tests/api/test_records.py tests/indexer/test_indexer.py \
     tests/topk/test_topk_{arguments,cpu,mappings,properties,shapes}.py
 fi
 # A report ends the process, so pytest must not hold on to the standard error stream.

@@ -147,9 +147,4 @@ def main(device: str) -> None:
 
 
 if __name__ == "__main__":
-    is_sm90 = (
-        torch.version.cuda
-        and torch.cuda.is_available()
-        and torch.cuda.get_device_capability() == (9, 0)
-    )
-    main("cuda" if is_sm90 else "cpu")
+    main("cpu" if dsa_kernels.why_unsupported("indexer", "cuda") else "cuda")

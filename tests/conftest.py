@@ -1,12 +1,15 @@
 import pytest
 import torch
 
-from helpers.backends import BACKENDS, TOPK_BACKENDS
+from helpers.backends import BACKENDS, TOPK_BACKENDS, skip_unless_supported
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("no GPU")
+    for mark in item.iter_markers("gpu"):
+        if not torch.cuda.is_available():
+            pytest.skip("no GPU")
+        if "family" in mark.kwargs:
+            skip_unless_supported(mark.kwargs["family"], "cuda")
 
 
 @pytest.fixture(autouse=True)

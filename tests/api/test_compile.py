@@ -1,4 +1,4 @@
-"""Every op under `torch.library.opcheck` and `torch.compile`."""
+"""Every op and every family's samples under `torch.library.opcheck` and `torch.compile`."""
 
 import copy
 import importlib.util
@@ -8,11 +8,24 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
 
 import dsa_kernels
 from dsa_kernels import _runtime, reference
-from helpers.indexer_batches import has_sm90
-from helpers.op_samples import HEAD_SIZE, PAGE_SIZE, K, integers, poisoned, sample
+from dsa_kernels._families import FAMILIES
+from dsa_kernels._families.sample import Trial, bits
+from helpers.backends import skip_unless_supported
+from helpers.op_samples import (
+    HEAD_SIZE,
+    PAGE_SIZE,
+    K,
+    copied,
+    family_of,
+    integers,
+    poisoned,
+    sample,
+    samples,
+)
 from helpers.topk_forms import FORMS, Call
 
 EXACTLY = {"rtol": 0, "atol": 0}
@@ -34,26 +47,31 @@ def op_named(name, namespace="dsa_kernels"):
 @on_each_device
 @for_every_op
 def test_opcheck(name, device, monkeypatch):
-    if name.startswith("indexer") and device == "cuda" and not has_sm90():
-        pytest.skip("the GPU is not sm90")
+    skip_unless_supported(family_of(name), device)
     # opcheck looks for a changed input with `allclose`, which has no float8 kernel.
+    # Inputs hold NaN where nothing may read them.
     allclose = torch.allclose
     monkeypatch.setattr(
-        torch, "allclose", lambda a, b, **options: allclose(a.double(), b.double(), **options)
+        torch, "allclose", lambda a, b, **_: allclose(a.double(), b.double(), 0, 0, equal_nan=True)
     )
     results = torch.library.opcheck(op_named(name), sample(name, 5, device))
     assert set(results.values()) == {"SUCCESS"}
 
 
+def same_bytes(a, b):
+    pairs = zip(tree_leaves(a), tree_leaves(b), strict=True)
+    return all(torch.equal(bits(x), bits(y)) for x, y in pairs if torch.is_tensor(x))
+
+
 @for_every_op
 def test_the_schema_marks_exactly_what_is_written(name):
-    arguments = sample(name, 5)
-    before = copy.deepcopy(arguments)
-    op_named(name)(*arguments)
-    for formal, old, new in zip(op_named(name)._schema.arguments, before, arguments, strict=False):
-        pairs = zip(old, new, strict=True) if isinstance(old, list) else [(old, new)]
-        is_written = any(torch.is_tensor(a) and not torch.equal(a, b) for a, b in pairs)
-        assert is_written == formal.is_write, formal.name
+    formals, written = op_named(name)._schema.arguments, set()
+    for arguments in samples(name, 5):
+        before = copied(arguments)
+        op_named(name)(*arguments)
+        pairs = zip(formals, before, arguments, strict=False)
+        written |= {formal.name for formal, old, new in pairs if not same_bytes(old, new)}
+    assert written == {formal.name for formal in formals if formal.is_write}
 
 
 def check_one_graph_serves_every_size(op, name):
@@ -63,10 +81,10 @@ def check_one_graph_serves_every_size(op, name):
     )
     for size in (5, 13):
         arguments = sample(name, size)
-        expected = copy.deepcopy(arguments)
+        expected = copied(arguments)
         op(*expected)
         compiled(*arguments)
-        assert_close(arguments, expected, **EXACTLY)
+        assert same_bytes(arguments, expected)
     assert backend.frame_count == 1
 
 
@@ -80,10 +98,25 @@ def test_the_compiler_keeps_a_call_under_upstreams_name():
     check_one_graph_serves_every_size(op_named("fast_topk", "sgl_kernel"), "fast_topk")
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_familys_functions_compile_once_for_every_size(family):
+    forms = FAMILIES[family].samples.forms
+    for small, large in zip(forms(5), forms(13), strict=True):
+        torch.compiler.reset()
+        backend = CompileCounterWithBackend("aot_eager")
+        compiled = torch.compile(small.call, fullgraph=True, dynamic=True, backend=backend)
+        for trial in (Trial(small), Trial(large)):
+            tensors = trial.on("cpu")
+            compiled(tensors)
+            trial.require_right(tensors)
+        assert backend.frame_count == 1, small
+
+
 @pytest.mark.parametrize("name", [name for name in FORMS if not name.startswith("op_")])
 def test_topk_wrappers_compile(name):
     run = torch.compile(FORMS[name].run, fullgraph=True, dynamic=True, backend="aot_eager")
-    scores, lengths, table, _, _, _, starts, requests = sample("paged_topk", 5)
+    scores, table = torch.randn(5, 250), integers(1000, 5, 250)
+    lengths, starts, requests = integers(125, 5) + 1, integers(125, 5), integers(5, 5)
     bounds = torch.arange(6, dtype=torch.int32)
     call = Call(scores, K, lengths, starts, starts + 1, table, PAGE_SIZE, requests, bounds)
     replace(FORMS[name], run=run).check(call)

@@ -10,11 +10,16 @@ import pytest
 import torch
 from filelock import FileLock
 
-from dsa_kernels import _runtime
+from dsa_kernels import _runtime, why_unsupported
 from dsa_kernels._runtime.native import Library
 from helpers import ROOT
 
 KIB = 1024
+
+
+def skip_unless_supported(family, device):
+    if reason := why_unsupported(family, device):
+        pytest.skip(reason)
 
 
 @functools.cache

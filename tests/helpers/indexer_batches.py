@@ -12,16 +12,8 @@ PAGE_KEYS, HEAD_SIZE, PAGE_BYTES = 64, 128, 8448
 POISON = -99
 
 
-def has_sm90():
-    is_nvidia = torch.cuda.is_available() and torch.version.cuda
-    return bool(is_nvidia) and torch.cuda.get_device_capability() == (9, 0)
-
-
-needs_sm90 = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(torch.cuda.is_available() and not has_sm90(), reason="the GPU is not sm90"),
-]
-on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_sm90)])
+needs_gpu = pytest.mark.gpu(family="indexer")
+on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 for_each_head_count = pytest.mark.parametrize("heads", [32, 64])
 
 

@@ -7,7 +7,7 @@ import torch
 
 import dsa_kernels
 from dsa_kernels import reference
-from helpers.topk_scores import INF, NAN
+from dsa_kernels._families.topk.hard_rows import INF, NAN
 
 K = 2048
 MAX_WIDTH = 2**24

@@ -8,7 +8,7 @@ import torch
 import dsa_kernels
 from dsa_kernels import BadValueError, UnsupportedError
 from helpers.backends import BACKENDS
-from helpers.indexer_batches import POISON, has_sm90, make_batch, needs_sm90, on_each_device
+from helpers.indexer_batches import POISON, make_batch, needs_gpu, on_each_device
 
 K = 8
 
@@ -106,7 +106,7 @@ def test_a_refusal_comes_before_the_output_is_allocated():
 
 
 @pytest.mark.parametrize("name", ["weights", "cache", "page_table", "lengths", "cu_seqlens_q"])
-@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_sm90)])
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_gpu)])
 def test_a_tensor_on_another_device(name, device):
     batch = small_batch(device)
     with pytest.raises(UnsupportedError, match=f"{name} must be on the device of q"):
@@ -115,8 +115,8 @@ def test_a_tensor_on_another_device(name, device):
 
 @pytest.mark.parametrize("other", [each.as_param() for each in BACKENDS if each.name != "cpu"])
 def test_any_other_gpu_is_refused_and_keeps_its_topk(other):
-    if other.device == "cuda" and has_sm90():
-        pytest.skip("the GPU is sm90")
+    if other.device == "cuda" and not dsa_kernels.why_unsupported("indexer", "cuda"):
+        pytest.skip("the GPU runs the indexer")
     batch, out = small_batch(other.device), torch.full((4, K), POISON, device=other.device).int()
     with other.active():
         for call in (batch.scores, lambda: batch.topk(K, out=out)):

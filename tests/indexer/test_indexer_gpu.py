@@ -14,10 +14,10 @@ from helpers.indexer_batches import (
     check_exact_topk,
     for_each_head_count,
     make_batch,
-    needs_sm90,
+    needs_gpu,
 )
 
-pytestmark = needs_sm90
+pytestmark = needs_gpu
 
 K = 2048
 LARGE_BATCHES = {

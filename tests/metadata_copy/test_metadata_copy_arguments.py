@@ -10,7 +10,6 @@ import torch
 import dsa_kernels
 from dsa_kernels import _runtime
 from helpers.copy_cases import FIELDS, MULTI_ORDER, Arena, copy_multi, copy_single, single_arguments
-from helpers.op_samples import POISON, sample
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -115,17 +114,6 @@ def test_a_flat_list_that_its_fields_do_not_describe(arena, tensors, fields, mes
     source, destination = arena.source(2, 64), arena.metadata(2, 64)
     arguments = (*source, [destination.cache_seqlens] * tensors, fields, None, 1)
     refuses(arena, message, _runtime.call, "copy_metadata_flat", *arguments)
-
-
-def test_the_op_with_a_list_for_each_field_copies_as_the_flat_one_does():
-    written = []
-    for name in ("copy_metadata", "copy_metadata_flat"):
-        torch.manual_seed(0)
-        arguments = sample(name, 3)
-        _runtime.call(name, *arguments)
-        written.append([tensor for each in arguments if isinstance(each, list) for tensor in each])
-    assert all(tensor.ne(POISON).any() for tensor in written[0])
-    assert all(torch.equal(*pair) for pair in zip(*written, strict=True))
 
 
 def test_what_is_no_list_of_metadata():

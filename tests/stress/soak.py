@@ -15,68 +15,33 @@ import resource
 import sys
 import time
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
+import dsa_kernels
+from dsa_kernels._families import FAMILIES
+from dsa_kernels._families.sample import Trial
 from helpers.backends import TOPK_BACKENDS
-from helpers.indexer_batches import has_sm90
-from helpers.topk_checks import K
-from helpers.topk_scores import DISTRIBUTIONS, DTYPES
-from helpers.trials import TOPK_FORMS, as_bytes, copy_trial, indexer_trial, rotary_trial, topk_trial
 
 JOBS_PER_PASS = 96
 VARIANTS = 3  # Of the contents of a pass.
 GRAPH_PASSES_PER_ROUND = 8  # To one eager pass, which Python makes that much slower to queue.
+# Each family's share of a pass, where it is not 1. These have blocks that wait for each other.
+SHARES = {"topk": 6, "indexer": 2}
+PREPARING_THREADS = 8
 HANG_SECONDS = 60
 MEMORY_NOISE_BYTES = 32 * 2**20
 
 
-def log_uniform(low, high):
-    return round(low * (high / low) ** random.random())
+def as_bytes(tensor):
+    return tensor.flatten().view(torch.uint8)
 
 
-def random_topk(device):
-    form, dtype = random.choice(TOPK_FORMS), random.choice([torch.float32, *DTYPES])
-    k = random.choice([K, K, 1024, 512, random.randint(1, K)])
-    rows = log_uniform(1, 300)
-    most_scores = 2**24 if random.random() < 0.1 else 2**21
-    width = log_uniform(4096, min(most_scores // rows, 2**20))
-    if random.random() < 0.05:  # A batch whose launches run side by side.
-        rows, width = random.randint(133, 300), random.randint(33_000, 50_000)
-
-    def window():
-        start = random.choice([0, random.randrange(64)])
-        longest = width - start
-        length = random.choice([longest, random.randint(1, longest), log_uniform(512, longest)])
-        return random.choice(list(DISTRIBUTIONS)), length, start
-
-    def variant():
-        windows = [window() for _ in range(min(rows, 4))]
-        picks = random.choices(range(len(windows)), k=rows)
-        return topk_trial(device, form, dtype, k, width, windows, picks)
-
-    return variant
-
-
-def random_indexer(device):
-    counts = random.choices([1, 1, 2, 3, 4, 6, 8, 19], k=log_uniform(1, 4))
-    requests = [(rows, log_uniform(64, 2**15)) for rows in counts]
-    k = random.choice([K, 512, random.randint(1, K)])
-    options = random.random() < 0.3, random.choice([0, 0, 16])
-    return functools.partial(indexer_trial, device, requests, random.choice([32, 64]), k, *options)
-
-
-def random_copy(device):
-    shape = log_uniform(1, 32), log_uniform(16, 4096) * random.choice([1, 4])
-    return functools.partial(
-        copy_trial, device, *shape, random.randint(1, 4), random.random() < 0.5
-    )
-
-
-def random_rotary(device):
-    shape = log_uniform(1, 128), log_uniform(1, 32), random.choice([64, 128])
-    options = random.choice([0, 1, 128]), random.random() < 0.5, random.random() < 0.5
-    return functools.partial(rotary_trial, device, random.choice(DTYPES), *shape, *options)
+def states_of(device, sample, seed):
+    """A call's tensors before it and after it. Every later call must repeat this one's bits."""
+    trial = Trial(sample, seed)
+    return trial.on(device), trial.run(device)
 
 
 class Pass:
@@ -84,39 +49,36 @@ class Pass:
     them, with their inputs and the gaps between."""
 
     def __init__(self, device, count):
-        shares = {random_topk: 6, random_copy: 1, random_rotary: 1}
-        shares[random_indexer] = 2 if device == "cpu" or has_sm90() else 0
-        families = random.choices([*shares], shares.values(), k=count)
-        makers = [family(device) for family in families]
-        variants = [[make() for make in makers] for _ in range(VARIANTS)]
-        self.names = [[trial.name for trial in trials] for trials in variants]
-        self.states = [
-            (
-                self.pack(tensor for trial in trials for tensor in trial.before),
-                self.pack(tensor for trial in trials for tensor in trial.after),
-            )
-            for trials in variants
-        ]
+        names = [name for name in FAMILIES if not dsa_kernels.why_unsupported(name, device)]
+        families = random.choices(names, [SHARES.get(name, 1) for name in names], k=count)
+        self.samples = [FAMILIES[name].samples.draw(random) for name in families]
+        self.states = []
+        for _ in range(VARIANTS):
+            seeds = [random.getrandbits(32) for _ in self.samples]
+            with ThreadPoolExecutor(PREPARING_THREADS) as pool:
+                states = [*pool.map(functools.partial(states_of, device), self.samples, seeds)]
+            befores, afters = zip(*states, strict=True)
+            self.states.append((self.pack(befores), self.pack(afters)))
         self.arena = torch.empty_like(self.states[0][0])
-        self.wrong = torch.zeros(VARIANTS, len(self.arena), dtype=torch.bool, device=device)
-        self.variants = itertools.cycle(range(VARIANTS))
+        self.wrong = torch.zeros(len(self.arena), dtype=torch.bool, device=device)
+        self.variants = itertools.cycle(self.states)
 
         self.launches, self.first_bytes, offset = [], [], 0
-        for trial in variants[0]:
+        for sample, tensors in zip(self.samples, befores, strict=True):
             self.first_bytes.append(offset)
-            views = []
-            for tensor in trial.before:
+            views = {}
+            for name, tensor in tensors.items():
                 memory = as_bytes(self.arena)[offset : offset + tensor.nbytes]
-                views.append(memory.view(tensor.dtype).view(tensor.shape))
+                views[name] = memory.view(tensor.dtype).view(tensor.shape)
                 offset += tensor.nbytes + self.gap_after(tensor)
-            self.launches.append(functools.partial(trial.launch, *views))
+            self.launches.append(functools.partial(sample.call, views))
 
     @staticmethod
     def gap_after(tensor):
         return 256 + -tensor.nbytes % 256
 
-    def pack(self, tensors):
-        tensors = list(tensors)
+    def pack(self, calls):
+        tensors = [tensor for call in calls for tensor in call.values()]
         filler = tensors[0].new_full((512,), 0x7F, dtype=torch.uint8)
         parts = [(as_bytes(tensor), filler[: self.gap_after(tensor)]) for tensor in tensors]
         return torch.cat(list(itertools.chain(*parts))).view(torch.int64)
@@ -126,19 +88,18 @@ class Pass:
             launch()
 
     def run_checked(self, launch_all):
-        variant = next(self.variants)
-        before, after = self.states[variant]
+        before, after = next(self.variants)
         self.arena.copy_(before)
         launch_all()
-        self.wrong[variant].logical_or_(self.arena != after)
+        self.wrong.logical_or_(self.arena != after)
 
     def wrong_trials(self):
         if not self.wrong.any():
             return []
         return sorted(
             {
-                self.names[variant][bisect.bisect(self.first_bytes, 8 * word) - 1]
-                for variant, word in self.wrong.nonzero().tolist()
+                str(self.samples[bisect.bisect(self.first_bytes, 8 * word) - 1])
+                for word in self.wrong.nonzero().flatten().tolist()
             }
         )
 
@@ -221,7 +182,7 @@ def main():
     if not torch.cuda.is_available():
         sys.exit("The soak needs a GPU.")
     random.seed(options.seed)
-    torch.manual_seed(options.seed)
+    torch.set_num_threads(1)  # The trials are prepared side by side.
 
     started, total = time.monotonic(), 0
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import dsa_kernels
+from dsa_kernels._families.topk.hard_rows import DISTRIBUTIONS, DTYPES, make_row
 from helpers import ROOT
 from helpers.processes import run_python
 from helpers.topk_checks import Batch, K, shared
-from helpers.topk_scores import DISTRIBUTIONS, DTYPES, make_row
 
 
 @pytest.fixture(params=[1, 2, 7])

@@ -5,9 +5,10 @@ import torch
 
 import dsa_kernels
 from dsa_kernels import BadValueError, UnsupportedError, _check, reference
+from dsa_kernels._families.sample import bits as bits_of
+from dsa_kernels._families.topk.hard_rows import DTYPES, INF, make_row
 from helpers.sweeps import sweep
 from helpers.topk_checks import POISON, Batch, K, Output, int32
-from helpers.topk_scores import DTYPES, INF, bits_of, make_row
 
 SCORES = [[0.5, 3.0, 2.0, 3.0, 1.0], [4.0, 1.0, 2.0, 0.0, 9.0]]
 TABLE = [[7, 2, 5], [4, 0, 1], [3, 6, 8]]

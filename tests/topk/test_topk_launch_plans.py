@@ -8,9 +8,9 @@ import torch
 
 import dsa_kernels
 from dsa_kernels import reference
+from dsa_kernels._families.topk.hard_rows import make_row
 from helpers.sweeps import sweep
 from helpers.topk_checks import K, Output, check_rows_of, int32
-from helpers.topk_scores import make_row
 
 # Both sides of each switch of an H100, of the emulator's 44 multiprocessors, and of both.
 H100_ROWS = [7, 8, 30, 31, 120, 121, 132, 133, 263, 264, 265]

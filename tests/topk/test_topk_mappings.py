@@ -6,9 +6,10 @@ import pytest
 import torch
 
 import dsa_kernels
+from dsa_kernels._families.sample import bits as bits_of
+from dsa_kernels._families.topk.hard_rows import DTYPES, make_row
 from helpers.topk_checks import INT32_MAX, Batch, K, Output, int32, shared
 from helpers.topk_forms import FORMS, Call, call_for, forms_taking
-from helpers.topk_scores import DTYPES, bits_of, make_row
 
 WIDTH = 5000
 

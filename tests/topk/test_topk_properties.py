@@ -5,10 +5,11 @@ import torch
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from dsa_kernels._families.sample import bits as bits_of
+from dsa_kernels._families.topk.hard_rows import DISTRIBUTIONS, DTYPES, make_row
 from helpers.sweeps import sweep
 from helpers.topk_checks import INT32_MAX, K, int32
 from helpers.topk_forms import FORMS, Call
-from helpers.topk_scores import DISTRIBUTIONS, DTYPES, bits_of, make_row
 
 ANY_INT32 = st.integers(-(2**31), INT32_MAX)
 

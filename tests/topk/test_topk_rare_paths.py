@@ -5,11 +5,11 @@ import torch
 
 from benchmarks.distributions import CDNA_RUNS, NVIDIA_RUNS, plateau
 from dsa_kernels import _runtime
+from dsa_kernels._families.topk.hard_rows import make_row, near_gpu_sample
 from helpers.backends import KIB, TOPK_BACKENDS, Backend
 from helpers.events import count_events
 from helpers.sweeps import sweep
 from helpers.topk_checks import Batch, K
-from helpers.topk_scores import make_row, near_gpu_sample
 
 # In the order of RarePath, in csrc/select/rare_paths.cuh.
 PATHS = ["refine", "skip plateau", "compact", "sample again", "drop threshold"]

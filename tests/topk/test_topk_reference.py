@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from dsa_kernels import reference
+from dsa_kernels._families.topk.hard_rows import DISTRIBUTIONS, DTYPES, INF, NAN, make_row
 from helpers.topk_checks import INT32_MAX, int32
-from helpers.topk_scores import DISTRIBUTIONS, DTYPES, INF, NAN, make_row
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import dsa_kernels
+from dsa_kernels._families.topk.hard_rows import make_row
 from helpers.topk_checks import MAX_ROWS, MAX_WIDTH, Batch, K, Output, assert_same_rows, shared
-from helpers.topk_scores import make_row
 
 GIB = 2**30
 

@@ -5,9 +5,9 @@ import itertools
 import pytest
 import torch
 
+from dsa_kernels._families.topk.hard_rows import DISTRIBUTIONS, DTYPES, make_row
 from helpers.sweeps import sweep
 from helpers.topk_checks import Batch, K, Output, shared
-from helpers.topk_scores import DISTRIBUTIONS, DTYPES, make_row
 
 # The row length and the rows of a call choose the strategy: whole or split, direct or streamed.
 LENGTHS = {"cpu": [K + 1, 7000, 30000, 131072], "cuda": [K + 1, 7000, 30000, 65536, 131072, 300001]}

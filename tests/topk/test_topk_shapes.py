@@ -7,10 +7,10 @@ import torch
 
 import dsa_kernels
 from dsa_kernels import reference
+from dsa_kernels._families.topk.hard_rows import DTYPES, NAN, make_row
 from helpers.sweeps import sweep
 from helpers.topk_checks import INT32_MAX, Batch, K, Output, int32, shared
 from helpers.topk_forms import FORMS, Call
-from helpers.topk_scores import DTYPES, NAN, make_row
 
 # Internal capacities are powers of two, or halfway between two.
 CAPACITIES = sorted(base << power for base in (2048, 3072) for power in range(8))[:-1]

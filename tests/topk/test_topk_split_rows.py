@@ -8,11 +8,12 @@ import torch
 
 import dsa_kernels
 from dsa_kernels import reference
+from dsa_kernels._families.sample import bits as bits_of
+from dsa_kernels._families.topk.hard_rows import DTYPES, make_row
 from helpers.backends import KIB, Backend
 from helpers.events import count_events
 from helpers.sweeps import sweep
 from helpers.topk_checks import K, Output, check_rows_of, int32
-from helpers.topk_scores import DTYPES, bits_of, make_row
 
 SPLIT = 320 * 1024  # The shortest row that CDNA's tuning splits.
 PART_EVENT = 15

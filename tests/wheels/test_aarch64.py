@@ -11,10 +11,10 @@ import torch
 
 from build_scripts import driver
 from dsa_kernels import reference
+from dsa_kernels._families.topk.hard_rows import DISTRIBUTIONS, make_row
 from helpers import ROOT
 from helpers.fp16_cases import every_fp16, narrowed, rounding_boundaries
 from helpers.indexer_batches import make_batch
-from helpers.topk_scores import DISTRIBUTIONS, make_row
 from helpers.wheels.installs import HERE, output, run
 
 COMPILER = "aarch64-linux-gnu-g++"

@@ -1,7 +1,12 @@
 """The record that each kernel family gives of itself."""
 
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dsa_kernels._families.sample import Samples
 
 
 @dataclass(frozen=True)
@@ -15,3 +20,9 @@ class Family:
     def switch(self) -> str:
         """The environment variable that leaves this family to a server."""
         return f"DSA_KERNELS_{self.name.upper()}"
+
+    @property
+    def samples(self) -> "Samples":
+        """From the family's `samples.py`, which a program that checks nothing never imports."""
+        samples: Samples = importlib.import_module(f"{__package__}.{self.name}.samples").SAMPLES
+        return samples

@@ -23,6 +23,7 @@ CPU_TESTS = [
             "indexer/test_indexer_cpu.py",
             "metadata_copy/test_*.py",
             "rotary/test_*.py",
+            "api/test_records.py",
             "api/test_refusals.py",
             "api/test_compiled_views.py",
         )
