@@ -29,7 +29,7 @@ execute_process(
   COMMAND_ERROR_IS_FATAL ANY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
              build_scripts/generate.py build_scripts/manifest.py)
-# The lists of sources, and DSA_FLAGS_<path> with each device source's targets and own flags.
+# The lists of sources, and DSA_FLAGS_<path> with each device source's targets.
 include(${generated}/manifest.cmake)
 
 string(TOUPPER ${DSA_PLATFORM} platform_macro)

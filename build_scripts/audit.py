@@ -14,13 +14,14 @@ from pathlib import Path
 
 from build_scripts import code_objects, manifest
 from build_scripts.code_objects import Contents, Kernel
-from build_scripts.manifest import Family, Target
+from build_scripts.manifest import Family, Implementation, Target
 
 # torch's core, and what every Linux has. No GPU runtime: CUDA's is static and HIP's is torch's.
 ALLOWED_LIBRARIES = re.compile(
     r"(libtorch_cpu|libstdc\+\+|libgcc_s|libc|libm|libdl|librt|libpthread|ld-linux[-\w]*)\.so[.\d]*"
 )
 TARGETS = {target.name: target for target in manifest.TARGETS}
+Owner = tuple[Family, Implementation]  # Of a kernel.
 
 
 def library_faults(library: Contents) -> Iterator[str]:
@@ -31,29 +32,38 @@ def library_faults(library: Contents) -> Iterator[str]:
         yield f"searches {path} for libraries"
 
 
-def family_of(kernel_name: str) -> Family | None:
+def is_in_namespace(kernel_name: str, *path: str) -> bool:
     """A mangled name starts with its namespaces, each after its length."""
-    for family in manifest.FAMILIES:
-        if kernel_name.startswith(f"_ZN3dsa{len(family.name)}{family.name}"):
-            return family
-    return None
+    return kernel_name.startswith("_ZN3dsa" + "".join(f"{len(name)}{name}" for name in path))
+
+
+def owner_of(kernel_name: str) -> Owner | None:
+    owners = [
+        each for each in manifest.implementations() if is_in_namespace(kernel_name, each[0].name)
+    ]
+    for family, implementation in owners:
+        if is_in_namespace(kernel_name, family.name, implementation.name):
+            return family, implementation
+    return next((each for each in owners if each[1].name == "portable"), None)
 
 
 def kernels_for(library: Contents, target: str) -> list[Kernel]:
     return [each for each in library.kernels if manifest.target_of(each.architecture) == target]
 
 
-def families_for(target: str) -> list[Family]:
-    return [each for each in manifest.FAMILIES if each.device_sources and each.architecture(target)]
+def owners_for(target: str) -> list[Owner]:
+    return [each for each in manifest.implementations() if target in each[1].targets]
 
 
 def kernel_faults(kernel: Kernel, target: Target) -> Iterator[str]:
-    family = family_of(kernel.name)
-    if not family:
-        yield "is in the namespace of no family"
-    elif family.architecture(target.name) != kernel.architecture:
-        yield f"is compiled for {kernel.architecture}, which its family is not for"
-    budget = dict(family.code_budgets).get(target.name) if family else None
+    budget = None
+    if owner := owner_of(kernel.name):
+        family, implementation = owner
+        budget = dict(family.code_budgets).get(target.name)
+        if implementation.architecture(target.name) != kernel.architecture:
+            yield f"is compiled for {kernel.architecture}, which its implementation is not for"
+    else:
+        yield "is in the namespace of no family's implementation"
     if budget and kernel.inline_code_bytes > budget:
         yield f"has {kernel.inline_code_bytes} bytes of inline code; its budget is {budget}"
     if kernel.warp_size != target.warp_size:
@@ -73,12 +83,12 @@ def kernel_faults(kernel: Kernel, target: Target) -> Iterator[str]:
 
 def target_faults(library: Contents, target: Target) -> Iterator[str]:
     kernels = {kernel.name: kernel for kernel in kernels_for(library, target.name)}
-    expected = families_for(target.name)
-    for family in expected:
-        if family not in map(family_of, kernels):
-            yield f"has no {family.name} kernel"
+    expected = owners_for(target.name)
+    for family, implementation in expected:
+        if (family, implementation) not in map(owner_of, kernels):
+            yield f"has no {family.name} kernel of the {implementation.name} implementation"
     for name in sorted(library.registered_kernels - kernels.keys()):
-        if family_of(name) in (*expected, None):
+        if owner_of(name) in (*expected, None):
             yield f"has no code for {name}, which the host registers"
     for name in sorted(kernels.keys() - library.registered_kernels):
         yield f"has code for {name}, which the host does not register"
@@ -104,17 +114,18 @@ def read_wheel(wheel: Path) -> Contents:
 
 
 def usage(library: Contents, targets: list[str]) -> Iterator[str]:
-    """What the hungriest kernel of each family takes, for each thread."""
+    """What the hungriest kernel of each implementation takes, for each thread."""
     for target in targets:
-        for family in families_for(target):
-            kernels = [k for k in kernels_for(library, target) if family_of(k.name) == family]
+        for owner in owners_for(target):
+            kernels = [k for k in kernels_for(library, target) if owner_of(k.name) == owner]
             figures = [
                 f"{max(kernel.registers for kernel in kernels)} registers",
                 f"{max(kernel.stack_bytes for kernel in kernels)} bytes of stack",
             ]
             if spills := [k.scalar_spills for k in kernels if k.scalar_spills is not None]:
                 figures.append(f"{max(spills)} scalar spills")
-            yield f"{target} {family.name}: {len(kernels)} kernels, at most {', '.join(figures)}"
+            name = "/".join(each.name for each in owner)
+            yield f"{target} {name}: {len(kernels)} kernels, at most {', '.join(figures)}"
 
 
 def code_sizes(library: Contents, targets: list[str]) -> Iterator[str]:

@@ -6,7 +6,7 @@ The build, the audit and the layout test all read these tables. Paths are relati
 import re
 from dataclasses import dataclass
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 KIB = 1024
 
 
@@ -42,59 +42,80 @@ def target_of(architecture: str) -> str:
     return re.sub(r"^(sm\d+)a$", r"\1", architecture)
 
 
+EVERY_TARGET = tuple(target.name for target in TARGETS)
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """Device code for some targets. platform/implementation.h chooses among a family's."""
+
+    # Its kernels are in the namespace `dsa::<family>::<name>`, which "portable" may leave out.
+    name: str
+    # nvcc compiles these as they are, HIP after hipify, and the emulator as plain C++.
+    sources: tuple[str, ...]
+    # Names from TARGETS, or ones such as "sm90a".
+    architectures: tuple[str, ...] = EVERY_TARGET
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.targets) - set(EVERY_TARGET):
+            raise ValueError(f"{self.name} names unknown targets: {', '.join(sorted(unknown))}")
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(map(target_of, self.architectures))
+
+    @property
+    def is_portable(self) -> bool:
+        """One that is named after a target may use that GPU's own instructions, in a folder of
+        that name. Any other asks only for what platform/ gives everywhere, so the emulator runs it.
+        """
+        return self.name not in EVERY_TARGET
+
+    def architecture(self, target: str) -> str | None:
+        """What the sources are compiled as for a target. None if they are left out."""
+        return next((each for each in self.architectures if target_of(each) == target), None)
+
+
 @dataclass(frozen=True)
 class Family:
     name: str  # Of its folder in kernels/, and of its namespace in `dsa`.
-    # Every build compiles these, whatever its targets.
+    # Every build compiles these, whatever its targets. The CPU backend is among them.
     host_sources: tuple[str, ...]
-    # nvcc compiles these as they are, HIP after hipify, and the emulator as plain C++.
-    device_sources: tuple[str, ...]
-    # Limits the device sources to these targets, as in ("sm90a",), and keeps them out of the
-    # emulator. Without it they are portable.
-    only_for: tuple[str, ...] = ()
-    # For the device sources, after the flags that CMakeLists.txt gives to all.
-    cuda_flags: tuple[str, ...] = ()
-    rocm_flags: tuple[str, ...] = ()
+    implementations: tuple[Implementation, ...]
     # For some targets, the most inline machine code that a kernel may have, in bytes.
     code_budgets: tuple[tuple[str, int], ...] = ()
-
-    def __post_init__(self) -> None:
-        if unknown := set(map(target_of, self.only_for)) - {target.name for target in TARGETS}:
-            raise ValueError(f"{self.name} names unknown targets: {', '.join(sorted(unknown))}")
-
-    def architecture(self, target: str) -> str | None:
-        """What the device sources are compiled as for a target. None if they are left out."""
-        if not self.only_for:
-            return target
-        return next((each for each in self.only_for if target_of(each) == target), None)
 
 
 FAMILIES = (
     Family(
         "indexer",
         host_sources=("ops/indexer.cc", "kernels/indexer/indexer.cc", "kernels/indexer/cpu.cc"),
-        device_sources=("kernels/indexer/sm90/score.cu",),
-        only_for=("sm90a",),
+        implementations=(Implementation("sm90", ("kernels/indexer/sm90/score.cu",), ("sm90a",)),),
     ),
     Family(
         "metadata_copy",
         host_sources=("ops/metadata_copy.cc", "kernels/metadata_copy/cpu.cc"),
-        device_sources=("kernels/metadata_copy/metadata_copy.cu",),
+        implementations=(Implementation("portable", ("kernels/metadata_copy/metadata_copy.cu",)),),
     ),
     Family(
         "rotary",
         host_sources=("ops/rotary.cc", "kernels/rotary/cpu.cc"),
-        device_sources=("kernels/rotary/rotary.cu",),
+        implementations=(Implementation("portable", ("kernels/rotary/rotary.cu",)),),
     ),
     Family(
         "topk",
         host_sources=("ops/topk.cc", "kernels/topk/cpu/cpu.cc"),
-        device_sources=("kernels/topk/topk.cu",),
+        implementations=(Implementation("portable", ("kernels/topk/topk.cu",)),),
         # A server starts each kernel with cold instruction caches. On an H100, 60 KiB of inline
         # code is about as fast as 46, and about 100 doubles a short row's time.
         code_budgets=(("sm90", 64 * KIB),),
     ),
 )
+
+
+def implementations() -> list[tuple[Family, Implementation]]:
+    return [(family, each) for family in FAMILIES for each in family.implementations]
+
 
 # A build has one of the two entries, and all the shared host sources.
 ENTRY = "common_extension.cc"

@@ -5,7 +5,9 @@
 
 #include "kernels/indexer/sm90/layout.h"
 
+using namespace dsa;
 using namespace dsa::indexer;
+using namespace dsa::indexer::sm90;
 
 // Writes a line of (block, request, first row, rows, first key, end key, cost) for each segment, in
 // the order in which each block scores its own. Returns their number.

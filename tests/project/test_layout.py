@@ -13,7 +13,9 @@ FILES = sorted(str(path.relative_to(CSRC)) for path in CSRC.rglob("*") if path.i
 
 TORCH_HEADER = re.compile(r"(torch|ATen|c10)/")
 STABLE_HEADER = re.compile(r"torch/(csrc/stable|headeronly|csrc/inductor/aoti_torch/c)/")
-VENDOR_HEADER = re.compile(r"cuda|cub/|cooperative_groups|thrust/|hip|roc")
+VENDOR_HEADER = re.compile(
+    r"cuda|cub/|cooperative_groups|thrust/|hip|roc|platform/(nvidia|amd|emulator)/"
+)
 VENDOR_NAME = re.compile(
     r"\b(?:__CUDA\w*|__HIP\w*|__AMDGCN\w*|__gfx\w*|USE_ROCM|DSA_PLATFORM_(?:CUDA|ROCM)"
     r"|(?:cuda|hip)[A-Z]\w*|__builtin_amdgcn\w*|__ockl\w*|warpSize|asm\b|__asm__"
@@ -36,14 +38,22 @@ def public_header(name: str) -> str:
     return f"kernels/{name}/{name}.h"
 
 
-def may_name_a_vendor(path: str) -> bool:
-    """A family that is limited to some targets keeps the code for each in a folder of that name."""
+def is_for_one_target(path: str) -> bool:
+    """An implementation for one target keeps its code in a folder of that name."""
     folders = [
-        f"kernels/{each.name}/{manifest.target_of(architecture)}/"
-        for each in manifest.FAMILIES
-        for architecture in each.only_for
+        f"kernels/{owner.name}/{each.name}/"
+        for owner, each in manifest.implementations()
+        if not each.is_portable
     ]
-    return path.startswith(("platform/", *folders))
+    return path.startswith(tuple(folders))
+
+
+def may_name_a_vendor(path: str) -> bool:
+    return path.startswith("platform/") or is_for_one_target(path)
+
+
+def sources_of(owner):
+    return [*owner.host_sources, *(path for each in owner.implementations for path in each.sources)]
 
 
 def broken_include_rules(path, header):
@@ -52,7 +62,7 @@ def broken_include_rules(path, header):
             yield "only ops/ includes torch"
         if not STABLE_HEADER.match(header):
             yield "only torch's stable headers"
-    if VENDOR_HEADER.match(header) and not may_name_a_vendor(path):
+    if (VENDOR_HEADER.match(header) or is_for_one_target(header)) and not may_name_a_vendor(path):
         yield "portable code includes no vendor headers"
     if layer(header) is None:
         return
@@ -88,7 +98,7 @@ def test_the_manifest_lists_every_source_once():
         *manifest.SHARED_HOST_SOURCES,
         *manifest.GPU_RUNTIME_SOURCES,
         *manifest.EMULATOR_SOURCES,
-        *(path for each in manifest.FAMILIES for path in each.host_sources + each.device_sources),
+        *(path for each in manifest.FAMILIES for path in sources_of(each)),
     ]
     assert sorted(listed) == [path for path in FILES if not path.endswith((".h", ".cuh", ".def"))]
 
@@ -97,7 +107,7 @@ def test_each_family_has_a_folder_and_lists_no_source_of_another():
     assert set(filter(None, map(family, FILES))) == {each.name for each in manifest.FAMILIES}
     for each in manifest.FAMILIES:
         assert public_header(each.name) in FILES
-        assert set(map(family, each.host_sources + each.device_sources)) <= {each.name, None}
+        assert set(map(family, sources_of(each))) <= {each.name, None}
 
 
 def test_the_sources_keep_the_rules():
@@ -112,6 +122,12 @@ def test_the_sources_keep_the_rules():
         ("kernels/topk/cpu.cc", "#include <torch/csrc/stable/ops.h>", "only ops/"),
         ("ops/topk.cc", "#include <torch/all.h>", "stable headers"),
         ("kernels/topk/topk.cu", "#include <cuda_fp16.h>", "vendor headers"),
+        ("kernels/topk/topk.cu", '#include "platform/nvidia/sm90/ring.cuh"', "vendor headers"),
+        (
+            "kernels/indexer/indexer.cc",
+            '#include "kernels/indexer/sm90/layout.h"',
+            "vendor headers",
+        ),
         ("kernels/topk/topk.cu", '#include "../rotary/rotary.h"', "start at csrc/"),
         ("platform/device.cuh", '#include "kernels/topk/topk.h"', "one way"),
         ("kernels/topk/topk.cu", '#include "kernels/rotary/tuning.h"', "its own header"),
@@ -129,15 +145,15 @@ def test_each_rule_can_be_broken(path, text, rule):
     assert rule in broken
 
 
-def test_a_family_for_one_target_names_its_vendor_only_in_that_targets_folder(monkeypatch):
-    limited = manifest.Family("limited", (), (), only_for=("sm90a",))
-    monkeypatch.setattr(manifest, "FAMILIES", (limited,))
+def test_only_an_implementation_for_one_target_names_its_vendor(monkeypatch):
+    both = manifest.Implementation("sm90", (), ("sm90a",)), manifest.Implementation("portable", ())
+    monkeypatch.setattr(manifest, "FAMILIES", (manifest.Family("both", (), both),))
     text = '#include <cuda.h>\n#include "kernels/rotary/rotary.h"\nasm("trap;");'
-    assert list(broken_rules("kernels/limited/sm90/kernel.cu", text)) == []
-    for path in ("limited/kernel.cu", "limited/sm100/kernel.cu", "other/sm90/kernel.cu"):
-        assert len(list(broken_rules(f"kernels/{path}", text))) == 2
+    assert list(broken_rules("kernels/both/sm90/kernel.cu", text)) == []
+    for folder in ("both", "both/portable", "both/sm100", "other/sm90"):
+        assert len(list(broken_rules(f"kernels/{folder}/kernel.cu", text))) == 2
 
 
-def test_a_family_for_an_unknown_target_is_refused():
-    with pytest.raises(ValueError, match="limited names unknown targets: sm_90a"):
-        manifest.Family("limited", (), (), only_for=("sm_90a",))
+def test_an_implementation_for_an_unknown_target_is_refused():
+    with pytest.raises(ValueError, match="sm90 names unknown targets: sm_90a"):
+        manifest.Implementation("sm90", (), ("sm_90a",))

@@ -1,6 +1,6 @@
-"""A family can exist for sm90a alone, with flags of its own, by an entry in the manifest.
+"""A family's implementations are each built for their own targets, and its host code chooses.
 
-The project's rules build two tiny families in place of the real ones, which take minutes.
+The project's rules build one tiny family in place of the real ones, which take minutes.
 """
 
 import ctypes
@@ -18,43 +18,44 @@ TABLES = """
 ENTRY = ROCM_ENTRY = "entry.cc"
 SHARED_HOST_SOURCES = ()
 FAMILIES = (
-    Family("portable", (), ("kernels/portable/portable.cu",), rocm_flags=("-DFOR_ROCM",)),
     Family(
-        "limited",
-        host_sources=("kernels/limited/cpu.cc",),
-        device_sources=("kernels/limited/sm90/limited.cu",),
-        only_for=("sm90a",),
-        cuda_flags=("-DSTAGES=3",),
+        "toy",
+        host_sources=("kernels/toy/toy.cc",),
+        implementations=(
+            Implementation("sm90", ("kernels/toy/sm90/kernel.cu",), ("sm90a",)),
+            Implementation("portable", ("kernels/toy/portable.cu",), ("sm80", "sm90", "gfx942")),
+        ),
     ),
 )
 """
 SOURCES = {
     "entry.cc": "",
-    "kernels/portable/portable.cu": """
+    "kernels/toy/portable.cu": """
         #include "platform/device.cuh"
-        #if defined(STAGES) || defined(FOR_ROCM) != defined(DSA_PLATFORM_ROCM)
-        #error a flag reached the wrong source
-        #endif
-        namespace dsa::portable {
+        namespace dsa::toy::portable {
         DSA_KERNEL(32, 1) void kernel(int* out) { *out = 1; }
+        const char* run() { return "portable"; }
         }
     """,
     # Only sm90a has this instruction.
-    "kernels/limited/sm90/limited.cu": """
-        namespace dsa::limited {
+    "kernels/toy/sm90/kernel.cu": """
+        namespace dsa::toy::sm90 {
         __global__ void kernel() { asm volatile("wgmma.fence.sync.aligned;"); }
-        int run_gpu() { return STAGES; }
+        const char* run() { return "sm90"; }
         }
     """,
-    "kernels/limited/cpu.cc": """
-        #include "targets.h"
-        namespace dsa::limited {
-        int run_gpu();
-        #pragma GCC visibility push(default)
-        extern "C" const char* targets() { return DSA_BUILT_TARGETS_LIMITED; }
-        extern "C" int stages() {
-          if constexpr (DSA_HAS_DEVICE_CODE_LIMITED) return run_gpu();
-          return 0;
+    "kernels/toy/toy.cc": """
+        #include "platform/implementation.h"
+        namespace dsa::toy {
+        namespace portable { const char* run(); }
+        namespace sm90 { const char* run(); }
+        extern "C" [[gnu::visibility("default")]] const char* run_on(const char* target) try {
+          DeviceInfo device{};
+          device.target = target;
+          return choose("the toy", device, {DSA_IMPLEMENTATION(toy, sm90, sm90::run),
+                                            DSA_IMPLEMENTATION(toy, portable, portable::run)})();
+        } catch (const std::exception&) {
+          return last_refusal.c_str();
         }
         }
     """,
@@ -83,50 +84,56 @@ def build(checkout: Path, platform: str, library: str, **settings: str) -> Path:
     return checkout / "build" / library
 
 
-def seen_by_host_code(library: Path) -> tuple[bytes, int]:
-    loaded = ctypes.CDLL(str(library))
-    loaded.targets.restype = ctypes.c_char_p
-    return loaded.targets(), loaded.stages()
+def chosen(library: Path, *targets: str) -> list[str]:
+    run_on = ctypes.CDLL(str(library)).run_on
+    run_on.restype = ctypes.c_char_p
+    return [run_on(target.encode()).decode() for target in targets]
 
 
 def compiled(contents: code_objects.Contents) -> list[tuple[str, str]]:
-    return sorted((audit.family_of(k.name).name, k.architecture) for k in contents.kernels)
+    return sorted((audit.owner_of(k.name)[1].name, k.architecture) for k in contents.kernels)
 
 
-def test_it_is_compiled_for_sm90a_alone_and_the_audit_holds_it_to_that(checkout: Path) -> None:
-    library = build(checkout, "cuda", "libcommon_ops.so", TORCH_CUDA_ARCH_LIST="8.0;9.0")
-    assert seen_by_host_code(library) == (b"sm90", 3)
+def test_each_is_compiled_for_its_targets_and_the_audit_holds_it_to_that(checkout: Path) -> None:
+    targets = ["sm80", "sm90", "sm100"]
+    library = build(checkout, "cuda", "libcommon_ops.so", TORCH_CUDA_ARCH_LIST=";".join(targets))
+    assert chosen(library, *targets) == [
+        "portable",
+        "sm90",
+        "dsa_kernels: the toy runs on sm80, sm90, gfx942 and on the CPU, but this GPU is sm100.",
+    ]
     contents = code_objects.read(library)
-    assert compiled(contents) == [("limited", "sm90a"), ("portable", "sm80"), ("portable", "sm90")]
+    assert compiled(contents) == [("portable", "sm80"), ("portable", "sm90"), ("sm90", "sm90a")]
 
     def faults_with(*kernels: code_objects.Kernel) -> str:
         edited = dataclasses.replace(contents, kernels=list(kernels))
-        return "\n".join(audit.faults(edited, ["sm80", "sm90"]))
+        return "\n".join(audit.faults(edited, targets))
 
-    limited, *portable = sorted(contents.kernels, key=lambda kernel: "portable" in kernel.name)
-    assert faults_with(limited, *portable) == ""
-    assert "sm90: has no limited kernel" in faults_with(*portable)
+    hopper, *portable = sorted(contents.kernels, key=lambda kernel: "portable" in kernel.name)
+    assert faults_with(hopper, *portable) == ""
+    assert "sm90: has no toy kernel of the sm90 implementation" in faults_with(*portable)
+    assert "sm90: has no toy kernel of the portable implementation" in faults_with(hopper)
     for wrong in ("sm80", "sm90"):
-        misplaced = dataclasses.replace(limited, architecture=wrong)
+        misplaced = dataclasses.replace(hopper, architecture=wrong)
         assert f"is compiled for {wrong}, which" in faults_with(misplaced, *portable)
-    reported = [line.partition(":")[0] for line in audit.usage(contents, ["sm80", "sm90"])]
-    assert reported == ["sm80 portable", "sm90 portable", "sm90 limited"]
+    reported = [line.partition(":")[0] for line in audit.usage(contents, targets)]
+    assert reported == ["sm80 toy/portable", "sm90 toy/sm90", "sm90 toy/portable"]
 
 
-def test_a_build_for_another_nvidia_gpu_has_only_its_host_code(checkout: Path) -> None:
-    library = build(checkout, "cuda", "libcommon_ops.so", TORCH_CUDA_ARCH_LIST="10.0")
-    assert seen_by_host_code(library) == (b"", 0)
+def test_a_build_for_another_nvidia_gpu_leaves_out_the_one_for_sm90(checkout: Path) -> None:
+    library = build(checkout, "cuda", "libcommon_ops.so", TORCH_CUDA_ARCH_LIST="8.0")
+    assert chosen(library, "sm80") == ["portable"]
     contents = code_objects.read(library)
-    assert compiled(contents) == [("portable", "sm100")]
-    assert list(audit.faults(contents, ["sm100"])) == []
+    assert compiled(contents) == [("portable", "sm80")]
+    assert list(audit.faults(contents, ["sm80"])) == []
 
 
-def test_a_rocm_build_leaves_it_out(checkout: Path) -> None:
-    settings = {"ROCM_PATH": str(rocm_or_fallback().root), "AMDGPU_TARGET": "gfx942"}
+def test_a_rocm_build_has_the_portable_one_where_that_asks(checkout: Path) -> None:
+    settings = {"ROCM_PATH": str(rocm_or_fallback().root), "AMDGPU_TARGET": "gfx942;gfx950"}
     contents = code_objects.read(build(checkout, "rocm", "libcommon_ops_rocm.so", **settings))
     assert compiled(contents) == [("portable", "gfx942")]
-    assert list(audit.faults(contents, ["gfx942"])) == []
+    assert list(audit.faults(contents, ["gfx942", "gfx950"])) == []
 
 
-def test_the_emulator_leaves_it_out(checkout: Path) -> None:
-    assert seen_by_host_code(build(checkout, "emulator", "libemulator_32.so")) == (b"", 0)
+def test_the_emulator_takes_the_portable_one(checkout: Path) -> None:
+    assert chosen(build(checkout, "emulator", "libemulator_32.so"), "emulator") == ["portable"]

@@ -72,7 +72,12 @@ struct Chunk {
   }
 };
 
-void score_on_cpu(const Chunk& chunk, const CpuContext& cpu);
-void score_on_sm90(const Chunk& chunk, const GpuContext& gpu);
+// The implementations. Each scores a chunk, and describes its rows if a selection follows.
+namespace cpu {
+void score(const Chunk& chunk, const CpuContext& context);
+}
+namespace sm90 {
+void score(const Chunk& chunk, const GpuContext& gpu);
+}
 
 }  // namespace dsa::indexer

@@ -5,7 +5,7 @@
 #include "kernels/indexer/cpu_scorer.h"
 #include "platform/cpu_isa.h"
 
-namespace dsa::indexer {
+namespace dsa::indexer::cpu {
 namespace {
 
 // A share of less than this cost does not pay for waking a thread.
@@ -94,17 +94,17 @@ void score_vectorised(const Chunk& chunk, const std::vector<Tile>& tiles, const 
 
 }  // namespace
 
-void score_on_cpu(const Chunk& chunk, const CpuContext& cpu) {
+void score(const Chunk& chunk, const CpuContext& context) {
   for (int32_t row = 0; chunk.cut_lengths && row < chunk.rows; ++row) chunk.describe_row(row);
   const std::vector<Tile> tiles = tiles_of(chunk);
   int32_t total_cost = 0;
   for (const Tile& tile : tiles) total_cost += TileCost(tile, chunk.inputs.heads).total();
-  const int workers = min(cpu.threads(), ceil_div(total_cost, kSmallestShare));
-  cpu.parallel_for(workers, 1, [&](int64_t begin, int64_t end) {
+  const int workers = min(context.threads(), ceil_div(total_cost, kSmallestShare));
+  context.parallel_for(workers, 1, [&](int64_t begin, int64_t end) {
     for (int worker = begin; worker < end; ++worker) {
       score_vectorised(chunk, tiles, Share(total_cost, worker, workers));
     }
   });
 }
 
-}  // namespace dsa::indexer
+}  // namespace dsa::indexer::cpu

@@ -8,7 +8,7 @@
 
 #include "kernels/indexer/schedule.h"
 
-namespace dsa::indexer {
+namespace dsa::indexer::cpu {
 
 // It has no branch, so loops over it vectorise.
 [[gnu::always_inline]] inline float widen_e4m3(int32_t bits) {
@@ -99,4 +99,4 @@ class alignas(64) PageScorer {
   float dots_[kPageKeys][64];
 };
 
-}  // namespace dsa::indexer
+}  // namespace dsa::indexer::cpu

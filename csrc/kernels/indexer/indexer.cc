@@ -3,12 +3,10 @@
 
 #include <algorithm>
 #include <memory>
-#include <string_view>
 #include <vector>
 
 #include "kernels/indexer/schedule.h"
-#include "platform/refusal.h"
-#include "targets.h"
+#include "platform/implementation.h"
 
 namespace dsa::indexer {
 namespace {
@@ -113,28 +111,24 @@ void run_cpu(const Params& params, const CpuContext& cpu) {
         scratch.reset(new char[bytes]);
         return scratch.get();
       },
-      [&](const Chunk& chunk) { score_on_cpu(chunk, cpu); },
+      [&](const Chunk& chunk) { cpu::score(chunk, cpu); },
       [&](const Chunk&, const topk::Params& selection) { topk::run_cpu(selection, cpu); });
 }
 
 void run_gpu(const Params& params, GpuContext& gpu) {
-  if (std::string_view(gpu.device.target) != DSA_BUILT_TARGETS_INDEXER) {
-    refuse("the indexer runs on sm90 (H100, H200, H20, GH200) and on the CPU, but this GPU is ",
-           gpu.device.target, ". Top-k, rotary and the metadata copy run on it.");
-  }
-  if constexpr (DSA_HAS_DEVICE_CODE_INDEXER) {
-    RecyclingGpu for_topk(gpu);
-    run_in_chunks(
-        params, kGpuScoreBytes, [&](size_t bytes) { return gpu.scratch(bytes); },
-        [&](const Chunk& chunk) { score_on_sm90(chunk, gpu); },
-        [&](const Chunk& chunk, const topk::Params& selection) {
-          const Inputs& inputs = chunk.inputs;
-          const topk::Handover handover{inputs.lengths + chunk.first_row, inputs.cu_seqlens_q,
-                                        inputs.requests, chunk.first_row};
-          topk::run_gpu(selection, handover, for_topk);
-          for_topk.recycle();
-        });
-  }
+  const auto score =
+      choose("the indexer", gpu.device, {DSA_IMPLEMENTATION(indexer, sm90, sm90::score)});
+  RecyclingGpu for_topk(gpu);
+  run_in_chunks(
+      params, kGpuScoreBytes, [&](size_t bytes) { return gpu.scratch(bytes); },
+      [&](const Chunk& chunk) { score(chunk, gpu); },
+      [&](const Chunk& chunk, const topk::Params& selection) {
+        const Inputs& inputs = chunk.inputs;
+        const topk::Handover handover{inputs.lengths + chunk.first_row, inputs.cu_seqlens_q,
+                                      inputs.requests, chunk.first_row};
+        topk::run_gpu(selection, handover, for_topk);
+        for_topk.recycle();
+      });
 }
 
 }  // namespace dsa::indexer

@@ -58,7 +58,7 @@ struct Params {
 };
 
 void run_cpu(const Params& params, const CpuContext& cpu);
-// Refuses every GPU but sm90, even for a call with no rows.
+// Refuses a GPU that has no scorer, even for a call with no rows.
 void run_gpu(const Params& params, GpuContext& gpu);
 
 }  // namespace dsa::indexer

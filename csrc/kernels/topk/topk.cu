@@ -152,9 +152,9 @@ void run_gpu(const Params& params, GpuContext& gpu) {
   visit_float_type(params.score_type, [&]<class Score>(Score) { run<Score>(params, gpu); });
 }
 
-// Only the indexer makes a handover, and only topk_grouped on whole rows can take one.
+// Only topk_grouped on whole rows can take a handover.
 void run_gpu(const Params& params, [[maybe_unused]] const Handover& handover, GpuContext& gpu) {
-  if constexpr (DSA_HAS_DEVICE_CODE_INDEXER) {
+  if constexpr (kHasClusters) {
     const bool has_many_bounds =
         handover.cu_seqlens_q && handover.requests >= HandedRows::kMostBounds;
     if (has_many_bounds || wants_lean_kernel(params, gpu.device)) return run_gpu(params, gpu);

@@ -4,7 +4,7 @@
 
 #include "kernels/indexer/sm90/block.cuh"
 
-namespace dsa::indexer {
+namespace dsa::indexer::sm90 {
 
 // Needs no global memory. A block-wide barrier must follow.
 template <class Memory>
@@ -101,4 +101,4 @@ DSA_DEVICE void assign(const Chunk& chunk, Memory& memory) {
   __syncthreads();
 }
 
-}  // namespace dsa::indexer
+}  // namespace dsa::indexer::sm90

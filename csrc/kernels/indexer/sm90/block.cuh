@@ -4,7 +4,7 @@
 #include "kernels/indexer/sm90/layout.h"
 #include "kernels/indexer/sm90/ring.cuh"
 
-namespace dsa::indexer {
+namespace dsa::indexer::sm90 {
 
 struct Launch {
   CUtensorMap pages;
@@ -71,4 +71,4 @@ struct alignas(kSwizzleBytes) BlockMemory {
   }
 };
 
-}  // namespace dsa::indexer
+}  // namespace dsa::indexer::sm90

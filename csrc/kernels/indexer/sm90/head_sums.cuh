@@ -8,7 +8,7 @@
 #include "kernels/indexer/sm90/layout.h"
 #include "platform/device.cuh"
 
-namespace dsa::indexer {
+namespace dsa::indexer::sm90 {
 
 template <int kHeads, int kRows>
 class HeadSums {
@@ -120,4 +120,4 @@ class HeadSums {
   int quad_lane_;
 };
 
-}  // namespace dsa::indexer
+}  // namespace dsa::indexer::sm90

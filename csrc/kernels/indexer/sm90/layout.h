@@ -8,7 +8,7 @@
 
 #include "kernels/indexer/schedule.h"
 
-namespace dsa::indexer {
+namespace dsa::indexer::sm90 {
 
 inline constexpr int kTeamThreads = 128;
 inline constexpr int kQuadLanes = 4;
@@ -81,4 +81,4 @@ struct ColumnPair {
   }
 };
 
-}  // namespace dsa::indexer
+}  // namespace dsa::indexer::sm90

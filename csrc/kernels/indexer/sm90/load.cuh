@@ -3,7 +3,7 @@
 
 #include "kernels/indexer/sm90/segments.cuh"
 
-namespace dsa::indexer {
+namespace dsa::indexer::sm90 {
 
 // The blocks bring the start of each request's table into L2 while they make the schedule. This is
 // a lane's line of it, or null.
@@ -106,4 +106,4 @@ DSA_DEVICE void describe_rows(const Chunk& chunk) {
   }
 }
 
-}  // namespace dsa::indexer
+}  // namespace dsa::indexer::sm90

@@ -5,7 +5,7 @@
 
 #include "platform/device.cuh"
 
-namespace dsa::indexer {
+namespace dsa::indexer::sm90 {
 
 // True in one lane of a whole warp. The compiler then knows that the copies need no loop over
 // lanes.
@@ -121,4 +121,4 @@ DSA_DEVICE void copy_bytes(void* shared, const void* global, int bytes, uint32_t
       : "memory");
 }
 
-}  // namespace dsa::indexer
+}  // namespace dsa::indexer::sm90

@@ -8,7 +8,7 @@
 #include "kernels/indexer/sm90/team.cuh"
 #include "platform/runtime.cuh"
 
-namespace dsa::indexer {
+namespace dsa::indexer::sm90 {
 
 // A block of three warpgroups starts with 168 registers a thread, and then divides them so.
 inline constexpr int kTeamRegisters = 232;
@@ -126,8 +126,8 @@ void launch_scoring(const Chunk& chunk, const GpuContext& gpu) {
 
 }  // namespace
 
-void score_on_sm90(const Chunk& chunk, const GpuContext& gpu) {
+void score(const Chunk& chunk, const GpuContext& gpu) {
   chunk.inputs.heads == 64 ? launch_scoring<64>(chunk, gpu) : launch_scoring<32>(chunk, gpu);
 }
 
-}  // namespace dsa::indexer
+}  // namespace dsa::indexer::sm90

@@ -3,7 +3,7 @@
 
 #include "kernels/indexer/sm90/assign.cuh"
 
-namespace dsa::indexer {
+namespace dsa::indexer::sm90 {
 
 // A small batch is all latency. If its tiles are even, each warp makes the schedule for itself,
 // with a tile or two in each lane. The warps then exchange nothing.
@@ -96,7 +96,7 @@ class Segments {
     if (!is_loader) memory_.loaders_turn.wait_until_empty({.lap_parity = 1});
     is_small_ = small_.try_to_assign();
     if (is_loader) memory_.loaders_turn.release({});
-    if (!is_small_) indexer::assign(chunk_, memory_);
+    if (!is_small_) sm90::assign(chunk_, memory_);
   }
 
   // Once, by a whole warp.
@@ -119,4 +119,4 @@ class Segments {
   bool is_small_;
 };
 
-}  // namespace dsa::indexer
+}  // namespace dsa::indexer::sm90

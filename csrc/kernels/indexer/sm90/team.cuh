@@ -6,7 +6,7 @@
 #include "kernels/indexer/sm90/segments.cuh"
 #include "kernels/indexer/sm90/wgmma.cuh"
 
-namespace dsa::indexer {
+namespace dsa::indexer::sm90 {
 
 template <class Memory>
 class Team {
@@ -113,4 +113,4 @@ class Team {
   RingCursor<kTeams> buffer_;
 };
 
-}  // namespace dsa::indexer
+}  // namespace dsa::indexer::sm90

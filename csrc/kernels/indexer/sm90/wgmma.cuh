@@ -3,7 +3,7 @@
 
 #include "platform/device.cuh"
 
-namespace dsa::indexer {
+namespace dsa::indexer::sm90 {
 
 // A matrix whose rows are 128 bytes long, swizzled as the copy engine leaves them.
 DSA_DEVICE uint64_t matrix_descriptor(uint32_t address) {
@@ -59,4 +59,4 @@ DSA_DEVICE void finish_product(float (&dots)[kCount]) {
   for (float& dot : dots) asm volatile("" : "+f"(dot));
 }
 
-}  // namespace dsa::indexer
+}  // namespace dsa::indexer::sm90
