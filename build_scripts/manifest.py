@@ -89,7 +89,7 @@ class Family:
 FAMILIES = (
     Family(
         "indexer",
-        host_sources=("ops/indexer.cc", "kernels/indexer/indexer.cc", "kernels/indexer/cpu.cc"),
+        host_sources=("ops/indexer.cc", "kernels/indexer/indexer.cc", "kernels/indexer/cpu/cpu.cc"),
         implementations=(Implementation("sm90", ("kernels/indexer/sm90/score.cu",), ("sm90a",)),),
     ),
     Family(
@@ -129,4 +129,4 @@ GPU_RUNTIME_SOURCES = ("platform/runtime.cu",)
 EMULATOR_SOURCES = ("platform/emulator/fibres.cc", "platform/emulator/runtime.cc")
 
 # How every path starts. A file includes only from its own layer and later ones.
-LAYERS = ("common_extension", "ops/", "kernels/", "select/", "platform/")
+LAYERS = ("common_extension", "ops/", "kernels/", "cache/", "select/", "platform/")

@@ -79,9 +79,7 @@ void read_cache(const Argument& cache, const Argument& q, Inputs& inputs) {
     refuse("cache must have contiguous pages that do not overlap, a multiple of ", kAlignment,
            " bytes apart, but has strides ", cache.strides());
   }
-  inputs.cache = aligned_data<uint8_t>(cache);
-  inputs.page_stride = stride;
-  inputs.cache_pages = static_cast<int32_t>(pages);
+  inputs.cache = {aligned_data<Page>(cache), stride, static_cast<int32_t>(pages)};
 }
 
 void read_table(const Argument& table, const Argument& bounds, const Argument& q, Inputs& inputs) {

@@ -3,6 +3,8 @@
 #include <array>
 #include <vector>
 
+#include "kernels/indexer/sm90/assignment.h"
+#include "kernels/indexer/sm90/even_tiles.h"
 #include "kernels/indexer/sm90/layout.h"
 
 using namespace dsa;
@@ -27,20 +29,20 @@ extern "C" int schedule(int heads, int rows, const int32_t* lengths, int request
     for_each_tile_of(chunk, request, most_tile_rows(heads), [&](Tile tile) {
       const int32_t* own = lengths + tile.first_row;
       tile.pages = pages_to_score(chunk, *std::max_element(own, own + tile.rows));
-      total_cost += TileCost(tile, heads).total();
+      total_cost += cost_of(tile, heads).total();
       tiles.push_back(tile);
     });
   }
 
   int count = 0;
   for (int block = 0; block < blocks; ++block) {
-    const Share share(total_cost, block, blocks);
+    const Share share = share_of(total_cost, block, blocks);
     std::vector<PackedTile> whole(rows);
     Assignment assignment;
     assignment.clear();
     int32_t cost_before = 0;
     for (const PackedTile& packed : tiles) {
-      const TileCost cost(packed.unpack(), heads);
+      const TileCost cost = cost_of(packed.unpack(), heads);
       assignment.add(share.cut(packed.unpack(), cost, cost_before),
                      [&](const Tile& tile) { whole[assignment.whole_tiles++] = tile; });
       cost_before += cost.total();
@@ -49,7 +51,7 @@ extern "C" int schedule(int heads, int rows, const int32_t* lengths, int request
       const Segment segment = assignment.at(index, whole.data());
       if (segment.is_empty()) continue;
       const Tile& tile = segment.tile;
-      const int32_t cost = (segment.end - segment.begin) << TileCost(tile, heads).step_bits;
+      const int32_t cost = (segment.end - segment.begin) << cost_of(tile, heads).step_bits;
       const int32_t line[] = {block,     tile.request,        tile.first_row,
                               tile.rows, segment.first_key(), segment.end_key(),
                               cost};
@@ -80,9 +82,9 @@ extern "C" int even_tiles(int heads, int first_row, int rows, int requests,
 }
 
 // A page that is prefetched, or -1.
-extern "C" int front_page(int first_row, int rows, const int32_t* lengths, int requests,
-                          const int32_t* cu_seqlens_q, const int32_t* table, int table_pages,
-                          int index) {
+extern "C" int page_to_prefetch(int first_row, int rows, const int32_t* lengths, int requests,
+                                const int32_t* cu_seqlens_q, const int32_t* table, int table_pages,
+                                int index) {
   Chunk chunk;
   chunk.inputs = {.heads = 64,
                   .table = table,
@@ -94,8 +96,8 @@ extern "C" int front_page(int first_row, int rows, const int32_t* lengths, int r
   chunk.first_row = first_row;
   chunk.rows = rows;
   chunk.longest_unscored = 100;
-  const FrontPage front(chunk, EvenTiles(chunk), index);
-  return front.entry ? front.look_up() : -1;
+  const PageToPrefetch page(chunk, EvenTiles(chunk), index);
+  return page.entry ? page.look_up() : -1;
 }
 
 // Writes (rows of a team, whether the teams split the rows, rows of a box).
@@ -109,8 +111,8 @@ extern "C" void tile_shape(int rows, int heads, int32_t* out) {
 extern "C" void tensor_box(int heads, int items, int page_stride, int box_rows, int32_t* out) {
   Inputs inputs;
   inputs.heads = heads;
-  inputs.rows = inputs.cache_pages = items;
-  inputs.page_stride = page_stride;
+  inputs.rows = inputs.cache.count = items;
+  inputs.cache.stride = page_stride;
   const TensorBox tensor = box_rows ? query_box(inputs, box_rows) : page_box(inputs);
   out = std::ranges::copy(tensor.sizes, out).out;
   out = std::ranges::copy(tensor.strides, out).out;

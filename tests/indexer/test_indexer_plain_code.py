@@ -130,20 +130,20 @@ def test_uneven_rows_are_not_taken_for_even_tiles(plain, batch):
     assert not even_tiles(plain, 64, *batch)
 
 
-def test_the_front_pages_are_scored_ones_and_come_a_column_at_a_time(plain):
+def test_the_prefetched_pages_are_scored_ones_and_come_a_column_at_a_time(plain):
     """The table has three pages for each request, and a row of at most 100 keys is not scored."""
 
-    def fronts(lengths, bounds=None, first_row=0):
+    def prefetched(lengths, bounds=None, first_row=0):
         requests = len(bounds) - 1 if bounds else len(lengths)
         rows = first_row, len(lengths) - first_row, integers(lengths)
         table = requests, bounds and integers(bounds), integers(range(3 * requests)), 3
-        pages = (plain.front_page(*rows, *table, index) for index in range(40))
+        pages = (plain.page_to_prefetch(*rows, *table, index) for index in range(40))
         return [page for page in pages if page != -1]
 
-    assert fronts([129, 100, 128, 10**9]) == [0, 6, 9, 1, 7, 10, 2, 11]
-    assert fronts([129, 100, 128, 10**9], first_row=2) == [6, 9, 7, 10, 11]
-    assert fronts([128, 129, 100, 101], [0, 2, 4]) == [0, 3, 1, 4, 2]
-    assert fronts([129] * 3, [0, 2, 3]) == fronts([129], [0]) == []
+    assert prefetched([129, 100, 128, 10**9]) == [0, 6, 9, 1, 7, 10, 2, 11]
+    assert prefetched([129, 100, 128, 10**9], first_row=2) == [6, 9, 7, 10, 11]
+    assert prefetched([128, 129, 100, 101], [0, 2, 4]) == [0, 3, 1, 4, 2]
+    assert prefetched([129] * 3, [0, 2, 3]) == prefetched([129], [0]) == []
 
 
 def test_a_tiny_batch_leaves_the_last_blocks_idle(plain):

@@ -46,7 +46,7 @@ topk::Params selection_of(const Params& params, const Chunk& chunk) {
     selection.table_stride = params.inputs.table_stride;
     selection.table_rows = params.inputs.requests;
     selection.table_covers = params.inputs.width();
-    selection.page_bits = kPageBits;
+    selection.page_bits = Page::kKeyBits;
     selection.row_to_batch = chunk.row_requests;
   }
   return selection;

@@ -5,16 +5,16 @@
 // On one kind of device, a score's bits depend on its query, weights and key alone.
 #pragma once
 
+#include "cache/indexer_page.h"
+#include "cache/pages.h"
 #include "kernels/topk/topk.h"
 
 namespace dsa::indexer {
 
-inline constexpr int kHeadSize = 128;
-inline constexpr int kPageBits = 6;
-inline constexpr int kPageKeys = 1 << kPageBits;
-// A page holds its keys in e4m3, one after another, and then an fp32 scale for each.
-inline constexpr int kScalesOffset = kPageKeys * kHeadSize;
-inline constexpr int kPageBytes = kScalesOffset + kPageKeys * sizeof(float);
+using Page = cache::IndexerPage;
+inline constexpr int kHeadSize = Page::kHeadSize;
+inline constexpr int kPageKeys = Page::kKeys;
+inline constexpr int kPageBytes = sizeof(Page);
 
 inline constexpr int kMaxRows = topk::kMaxRows;
 inline constexpr int kMaxRequests = 1 << 21;
@@ -27,9 +27,7 @@ struct Inputs {
   int32_t rows = 0;
   int32_t heads = 0;  // 32 or 64
 
-  const uint8_t* cache = nullptr;  // A page outside it counts as zeros.
-  int64_t page_stride = 0;
-  int32_t cache_pages = 0;
+  cache::Pages<const Page> cache;  // A page outside it counts as zeros.
 
   const int32_t* table = nullptr;  // [requests, table_pages]
   int64_t table_stride = 0;

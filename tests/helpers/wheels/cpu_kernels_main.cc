@@ -86,10 +86,10 @@ void run_indexer(char** arguments) {
   inputs.weights = reinterpret_cast<const float*>(weights.data());
   inputs.rows = inputs.requests = 1;
   inputs.heads = weights.size() / sizeof(float);
-  inputs.cache = reinterpret_cast<const uint8_t*>(cache.data());
-  inputs.page_stride = indexer::kPageBytes;
+  inputs.cache.first = reinterpret_cast<const indexer::Page*>(cache.data());
+  inputs.cache.stride = indexer::kPageBytes;
   inputs.table = table.data();
-  inputs.cache_pages = inputs.table_pages = table.size();
+  inputs.cache.count = inputs.table_pages = table.size();
   const int32_t length = inputs.width();
   inputs.lengths = &length;
   std::vector<float> scores(length);

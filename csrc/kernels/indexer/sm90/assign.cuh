@@ -75,7 +75,7 @@ DSA_DEVICE void assign(const Chunk& chunk, Memory& memory) {
   for (int row = begin; row < end; ++row) {
     const Tile tile = measure_tile(chunk, memory, row);
     memory.scheduling.tile_at[row] = tile;
-    own_cost += TileCost(tile, Memory::kHeads).total();
+    own_cost += cost_of(tile, Memory::kHeads).total();
   }
 
   int32_t cost_before = warp_inclusive_sum(own_cost) - own_cost;
@@ -83,14 +83,14 @@ DSA_DEVICE void assign(const Chunk& chunk, Memory& memory) {
   __syncthreads();
   const int32_t warp_cost =
       lane_index() < Memory::kThreads / kWarpSize ? memory.warp_costs[lane_index()] : 0;
-  const Share share(warp_sum(warp_cost), blockIdx.x, gridDim.x);
+  const Share share = share_of(warp_sum(warp_cost), blockIdx.x, gridDim.x);
   cost_before += warp_sum(lane_index() < warp_index() ? warp_cost : 0);
 
   if (cost_before + own_cost > share.begin) {
 #pragma unroll 1
     for (int row = begin; row < end && cost_before < share.end; ++row) {
       const Tile tile = Memory::known(memory.scheduling.tile_at[row].unpack());
-      const TileCost cost(tile, Memory::kHeads);
+      const TileCost cost = cost_of(tile, Memory::kHeads);
       memory.assignment.add(share.cut(tile, cost, cost_before), [&](const Tile& whole) {
         memory.whole_tiles[atomicAdd(&memory.assignment.whole_tiles, 1)] = whole;
       });

@@ -1,8 +1,11 @@
 // What the warps of a scoring block share: its arguments, its roles and its shared memory.
 #pragma once
 
+#include "kernels/indexer/sm90/assignment.h"
+#include "kernels/indexer/sm90/even_tiles.h"
 #include "kernels/indexer/sm90/layout.h"
-#include "kernels/indexer/sm90/ring.cuh"
+#include "platform/nvidia/sm90/bulk_copy.cuh"
+#include "platform/nvidia/sm90/ring.cuh"
 
 namespace dsa::indexer::sm90 {
 
@@ -21,10 +24,10 @@ inline constexpr int kQueryLoader = kTeamWarps + 1;
 inline constexpr int kLoaderWarps = 2;
 // Some of the teams' warps have a chore while the block starts.
 inline constexpr int kTablePrefetcher = 1;
-inline constexpr int kTurnOpener = 2;
-// The last ones each prefetch a FrontPage, since memory would otherwise idle for a microsecond
-// while the schedule is made.
-inline constexpr int kFrontPrefetchers = 2;
+inline constexpr int kBarrierInitializer = 2;  // Of `loaders_assigned`.
+// The last ones each prefetch one of the batch's first pages, since memory would otherwise idle for
+// a microsecond while the schedule is made.
+inline constexpr int kPagePrefetchers = 2;
 
 // With `kIsDecode` every tile is one row. Such a block leaves room on its multiprocessor for one of
 // top-k's, which can then start early. The other kind takes every register.
@@ -54,7 +57,7 @@ struct alignas(kSwizzleBytes) BlockMemory {
   RingBarriers<kTeams, /*kIsReleasedByLanes=*/true> query_ring;
   // The loaders release it once they have their schedule. It is no `bar`, because racecheck
   // misreads a `bar.arrive`, and synccheck refuses a `bar.sync` in two places.
-  RingBarriers<1> loaders_turn;
+  RingBarriers<1> loaders_assigned;
   int32_t warp_costs[kThreads / kWarpSize];
   Assignment assignment;
   PackedTile whole_tiles[kMaxChunkRows];  // A launch reserves only one for each of its rows.

@@ -7,21 +7,32 @@
 #pragma once
 
 #include "kernels/indexer/schedule.h"
+#include "platform/nvidia/sm90/tensor_box.h"
 
 namespace dsa::indexer::sm90 {
 
+inline constexpr int kTeams = 2;
+inline constexpr int kTeamColumns = kMostTileColumns / kTeams;
 inline constexpr int kTeamThreads = 128;
 inline constexpr int kQuadLanes = 4;
 
-// The copy engine moves lines of 128 bytes, and permutes the 16-byte pieces of each by the line's
-// place among eight. So a buffer starts at a multiple of eight lines.
-inline constexpr int kLineBytes = 128;
-inline constexpr int kSwizzleBytes = 8 * kLineBytes;
 inline constexpr int kPageBufferBytes = ceil_div(kPageBytes, kSwizzleBytes) * kSwizzleBytes;
+
+// How the two teams divide a tile. Either each has its own rows and scores both pages of a step, or
+// both have all the rows and each scores one page.
+struct TileShape {
+  int team_rows;  // 1, 2, 3, 4 or 8. Those beyond the tile's are scored and dropped.
+  bool splits_rows;
+
+  DSA_HOST_DEVICE TileShape(int rows, int heads) {
+    team_rows = rows <= 4 ? rows : rows <= 6 ? 3 : heads == 64 ? 4 : 8;
+    splits_rows = rows > team_rows;
+  }
+};
 
 // Where a key's scale lies in a page's buffer.
 DSA_HOST_DEVICE constexpr int scale_offset(int key) {
-  const int offset = kScalesOffset + key * sizeof(float);
+  const int offset = offsetof(Page, scales) + key * sizeof(float);
   return offset ^ (offset / kLineBytes % 8 * 16);
 }
 
@@ -30,20 +41,11 @@ DSA_HOST_DEVICE constexpr int key_of(int thread, int which) {
   return thread / 32 * 16 + thread % 32 / kQuadLanes + 8 * which;
 }
 
-// A tensor of lines in four dimensions, and the box that one copy takes from it. Dimension 0 is a
-// line's bytes, and dimension 2 counts the items: pages, or rows of q.
-struct TensorBox {
-  const void* data;
-  uint64_t sizes[4];
-  uint64_t strides[3];  // In bytes, from dimension 1.
-  uint32_t box[4];
-};
-
 // The scales come with the keys, as two more lines.
 inline TensorBox page_box(const Inputs& inputs) {
   constexpr int kLines = kPageBytes / kLineBytes;
-  const uint64_t pages = inputs.cache_pages, stride = inputs.page_stride;
-  return {inputs.cache,
+  const uint64_t pages = inputs.cache.count, stride = inputs.cache.stride;
+  return {inputs.cache.first,
           {kLineBytes, kLines, pages, 1},
           {kLineBytes, stride, stride},
           {kLineBytes, kLines, 1, 1}};

@@ -37,6 +37,7 @@ DSA_DEVICE void load_pages(const Launch& launch, Memory& memory, Segments<Memory
       return column * kPageKeys < segment.end_key() ? table[column] : -1;
     };
     int32_t next_pages = look_up(segment.begin);
+    // Keys that are read once should leave L2 before the scores, which top-k is about to read.
     const uint64_t policy = cache_policy(
         is_read_again(launch.chunk, segment) |
         topk::Handover::outgrows_cache(launch.chunk.rows, segment.tile.pages * kPageKeys));

@@ -1,12 +1,7 @@
 // Scoring on sm90: a block for each multiprocessor. docs/indexer-algorithm.md walks through it.
-#include <cudaTypedefs.h>
-
-#include <stdexcept>
-#include <string>
-
 #include "kernels/indexer/sm90/load.cuh"
 #include "kernels/indexer/sm90/team.cuh"
-#include "platform/runtime.cuh"
+#include "platform/nvidia/sm90/tensor_map.cuh"
 
 namespace dsa::indexer::sm90 {
 
@@ -29,14 +24,15 @@ void indexer_score(const __grid_constant__ Launch launch) {
   // All that needs no global memory overlaps the end of the kernel before.
   const int32_t* table_line = warp == kTablePrefetcher ? table_line_to_prefetch(chunk) : nullptr;
   const uint32_t prefetcher = kTeamWarps - 1 - warp;
-  const auto front = prefetcher < kFrontPrefetchers
-                         ? FrontPage(chunk, launch.even_tiles, prefetcher * gridDim.x + blockIdx.x)
-                         : FrontPage();
+  const auto early =
+      prefetcher < kPagePrefetchers
+          ? PageToPrefetch(chunk, launch.even_tiles, prefetcher * gridDim.x + blockIdx.x)
+          : PageToPrefetch();
   if (warp == kPageLoader) {
     memory.page_ring.open(kTeamWarps);
     if (is_elected()) prefetch_map(launch.pages);
-  } else if (warp == kTurnOpener) {
-    memory.loaders_turn.open(kLoaderWarps);
+  } else if (warp == kBarrierInitializer) {
+    memory.loaders_assigned.open(kLoaderWarps);
   } else if (warp == kQueryLoader) {
     memory.query_ring.open(kTeamWarps);
     if (is_elected()) {
@@ -50,20 +46,16 @@ void indexer_score(const __grid_constant__ Launch launch) {
   wait_for_prior_kernels();
   release_next_kernel();
   if (table_line) prefetch(table_line);
-  if (front.entry && is_elected()) {
-    if (const int32_t page = front.look_up(); page >= 0) prefetch_box(launch.pages, page);
+  if (early.entry && is_elected()) {
+    if (const int32_t page = early.look_up(); page >= 0) prefetch_box(launch.pages, page);
   }
   segments.assign(warp == kPageLoader || warp == kQueryLoader);
 
   if (warp < kTeamWarps) {
-    if constexpr (!Memory::kIsDecode) {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kTeamRegisters));
-    }
+    if constexpr (!Memory::kIsDecode) take_registers<kTeamRegisters>();
     Team<Memory>(chunk, memory, warp / (kTeamWarps / kTeams)).run(segments);
   } else {
-    if constexpr (!Memory::kIsDecode) {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLoaderRegisters));
-    }
+    if constexpr (!Memory::kIsDecode) give_up_registers<kLoaderRegisters>();
     if (warp == kPageLoader) {
       load_pages(launch, memory, segments);
     } else if (warp == kQueryLoader) {
@@ -74,33 +66,6 @@ void indexer_score(const __grid_constant__ Launch launch) {
 }
 
 namespace {
-
-// The runtime finds the driver's function, so that the library need not link the driver.
-CUtensorMap map_of(const TensorBox& tensor, const GpuContext& gpu) {
-  static const auto encode = [] {
-    void* function = nullptr;
-    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
-    if (!function) throw std::runtime_error("dsa_kernels: the driver lacks cuTensorMapEncodeTiled");
-    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-  }();
-  constexpr uint32_t kEveryElement[] = {1, 1, 1, 1};
-  CUtensorMap map;
-  const auto fill_map = [&] {
-    return encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 4, const_cast<void*>(tensor.data),
-                  tensor.sizes, tensor.strides, tensor.box, kEveryElement,
-                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                  CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  };
-  CUresult status = fill_map();
-  if (status == CUDA_ERROR_INVALID_CONTEXT) {
-    // A new thread has no context until the runtime gives it one.
-    cudaSetDevice(gpu.device.index);
-    status = fill_map();
-  }
-  if (status == CUDA_SUCCESS) return map;
-  throw std::runtime_error("dsa_kernels: describing a tensor failed with the driver's error " +
-                           std::to_string(status));
-}
 
 template <int kHeads, bool kIsDecode>
 void launch_scoring(const Chunk& chunk, const GpuContext& gpu) {

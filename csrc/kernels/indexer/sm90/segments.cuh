@@ -60,7 +60,7 @@ class WarpAssignment {
       Tile& tile = own_[round].tile;
       if (!Memory::kIsDecode) is_even &= even_.confirms(chunk_, tile);
       count_pages<Memory>(chunk_, chunk_.inputs.lengths + chunk_.first_row, tile);
-      costs[round] = TileCost(Memory::known(tile), Memory::kHeads).total();
+      costs[round] = cost_of(Memory::known(tile), Memory::kHeads).total();
     }
     int32_t cost_before[kUsed], total_cost = 0;
 #pragma unroll
@@ -68,11 +68,11 @@ class WarpAssignment {
       cost_before[round] = total_cost + warp_inclusive_sum(costs[round]) - costs[round];
       total_cost += warp_sum(costs[round]);
     }
-    const Share share(total_cost, blockIdx.x, gridDim.x);
+    const Share share = share_of(total_cost, blockIdx.x, gridDim.x);
 #pragma unroll
     for (int round = 0; round < kUsed; ++round) {
       const Tile tile = Memory::known(own_[round].tile);
-      own_[round] = share.cut(tile, TileCost(tile, Memory::kHeads), cost_before[round]);
+      own_[round] = share.cut(tile, cost_of(tile, Memory::kHeads), cost_before[round]);
       left_[round] = ballot(!own_[round].is_empty());
     }
     return !ballot(!is_even);
@@ -93,9 +93,9 @@ class Segments {
 
   // By the whole block. The loaders go first, since all else waits for their copies.
   DSA_DEVICE void assign(bool is_loader) {
-    if (!is_loader) memory_.loaders_turn.wait_until_empty({.lap_parity = 1});
+    if (!is_loader) memory_.loaders_assigned.wait_until_empty({.lap_parity = 1});
     is_small_ = small_.try_to_assign();
-    if (is_loader) memory_.loaders_turn.release({});
+    if (is_loader) memory_.loaders_assigned.release({});
     if (!is_small_) sm90::assign(chunk_, memory_);
   }
 

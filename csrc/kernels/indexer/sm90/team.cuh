@@ -4,7 +4,7 @@
 
 #include "kernels/indexer/sm90/head_sums.cuh"
 #include "kernels/indexer/sm90/segments.cuh"
-#include "kernels/indexer/sm90/wgmma.cuh"
+#include "platform/nvidia/sm90/wgmma.cuh"
 
 namespace dsa::indexer::sm90 {
 
@@ -98,7 +98,7 @@ class Team {
 
   // The barrier puts both teams' scores ahead of what overwrites them.
   DSA_DEVICE void force_tokens(const Segment& segment) const {
-    asm volatile("bar.sync 1, %0;" ::"n"(kTeams * kTeamThreads) : "memory");
+    sync_some_threads<1, kTeams * kTeamThreads>();
 #pragma unroll 1
     for (int row = warp_index(); row < segment.tile.rows; row += kTeamWarps) {
       chunk_.force_tokens(segment.tile.first_row + row, segment.first_key(), segment.end_key(),

@@ -1,16 +1,22 @@
 // Scoring on the CPU: each of torch's threads takes a share of the chunk's schedule.
+#include <bit>
 #include <memory>
 #include <vector>
 
-#include "kernels/indexer/cpu_scorer.h"
+#include "kernels/indexer/cpu/page_scorer.h"
 #include "platform/cpu_isa.h"
 
 namespace dsa::indexer::cpu {
 namespace {
 
+// Arithmetic sets the time, so a unit is a step of one row. The rows are rounded up.
+TileCost cost_of(const Tile& tile) {
+  return {static_cast<int32_t>(std::bit_width(tile.rows - 1u)), tile.steps()};
+}
+
 // A share of less than this cost does not pay for waking a thread.
-constexpr int32_t kSmallestShare = 16;
-constexpr uint8_t kPageOfZeros[kPageBytes] = {};
+constexpr int32_t kSmallestShare = 4;
+constexpr Page kPageOfZeros = {};
 
 // A `cu_seqlens_q` that does not ascend can give a row to several requests. The first keeps it.
 std::vector<Tile> tiles_of(const Chunk& chunk) {
@@ -43,8 +49,7 @@ template <class Scorer>
   scorer.read_queries(inputs.q + first_head * kHeadSize, tile.rows, inputs.heads);
   for (int32_t key = segment.first_key(); key < segment.end_key(); key += kPageKeys) {
     const int32_t page = chunk.pages_of(tile.request)[key / kPageKeys];
-    const bool is_in_cache = page >= 0 && page < inputs.cache_pages;
-    scorer.read_page(is_in_cache ? inputs.cache + page * inputs.page_stride : kPageOfZeros);
+    scorer.read_page(inputs.cache.has(page) ? inputs.cache[page] : kPageOfZeros);
     for (int row = 0; row < tile.rows; ++row) {
       if (key >= chunk.cut_length(tile.first_row + row)) continue;
       scorer.score(row, inputs.heads, inputs.weights + first_head + row * inputs.heads,
@@ -63,7 +68,7 @@ template <int kLanes, bool kHasFma>
   const std::unique_ptr<Scorer> scorer(new Scorer);
   int32_t cost_before = 0;
   for (const Tile& tile : tiles) {
-    const TileCost cost(tile, chunk.inputs.heads);
+    const TileCost cost = cost_of(tile);
     const Segment segment = share.cut(tile, cost, cost_before);
     if (!segment.is_empty()) score_segment(chunk, segment, *scorer);
     cost_before += cost.total();
@@ -98,11 +103,11 @@ void score(const Chunk& chunk, const CpuContext& context) {
   for (int32_t row = 0; chunk.cut_lengths && row < chunk.rows; ++row) chunk.describe_row(row);
   const std::vector<Tile> tiles = tiles_of(chunk);
   int32_t total_cost = 0;
-  for (const Tile& tile : tiles) total_cost += TileCost(tile, chunk.inputs.heads).total();
+  for (const Tile& tile : tiles) total_cost += cost_of(tile).total();
   const int workers = min(context.threads(), ceil_div(total_cost, kSmallestShare));
   context.parallel_for(workers, 1, [&](int64_t begin, int64_t end) {
     for (int worker = begin; worker < end; ++worker) {
-      score_vectorised(chunk, tiles, Share(total_cost, worker, workers));
+      score_vectorised(chunk, tiles, Share(total_cost, worker, workers, kSmallestShare));
     }
   });
 }

@@ -10,16 +10,6 @@
 
 namespace dsa::indexer::cpu {
 
-// It has no branch, so loops over it vectorise.
-[[gnu::always_inline]] inline float widen_e4m3(int32_t bits) {
-  const int32_t magnitude = bits & 0x7f;
-  const int32_t normal = (magnitude << 20) + ((127 - 7) << 23);
-  const auto denormal = bit_cast<int32_t>(static_cast<float>(magnitude) * 0x1p-9f);
-  const int32_t all_ones_if_nan = -int32_t{magnitude == 0x7f};
-  return bit_cast<float>(host_fp16::choose(magnitude < 8, denormal, normal) | (bits & 0x80) << 24 |
-                         all_ones_if_nan);
-}
-
 template <int kLanes>
 struct Floats {
   typedef float Vector __attribute__((vector_size(kLanes * sizeof(float)), aligned(4)));
@@ -32,14 +22,16 @@ class alignas(64) PageScorer {
   [[gnu::always_inline]] void read_queries(const uint8_t* q, int rows, int heads) {
     for (int column = 0; column < rows * heads; ++column) {
       float head[kHeadSize];
-      for (int d = 0; d < kHeadSize; ++d) head[d] = widen_e4m3(q[column * kHeadSize + d]);
+      for (int d = 0; d < kHeadSize; ++d) head[d] = to_float(Float8E4m3{q[column * kHeadSize + d]});
       for (int d = 0; d < kHeadSize; ++d) panels_[column / kPanel][d][column % kPanel] = head[d];
     }
   }
 
-  [[gnu::always_inline]] void read_page(const uint8_t* __restrict page) {
-    for (int i = 0; i < kScalesOffset; ++i) keys_[i] = widen_e4m3(page[i]);
-    std::memcpy(scales_, page + kScalesOffset, sizeof(scales_));
+  [[gnu::always_inline]] void read_page(const Page& __restrict page) {
+    for (int key = 0; key < kPageKeys; ++key) {
+      for (int d = 0; d < kHeadSize; ++d) keys_[key * kHeadSize + d] = to_float(page.keys[key][d]);
+    }
+    std::memcpy(scales_, page.scales, sizeof(scales_));
   }
 
   // `row` counts from the tile's first. Writes a score for each key of the page.
@@ -93,7 +85,7 @@ class alignas(64) PageScorer {
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
   }
 
-  float panels_[kTeams * kTeamColumns / kPanel][kHeadSize][kPanel];
+  float panels_[kMostTileColumns / kPanel][kHeadSize][kPanel];
   float keys_[kPageKeys * kHeadSize];
   float scales_[kPageKeys];
   float dots_[kPageKeys][64];

@@ -1,9 +1,10 @@
-// The tensor cores: a team multiplies a page's 64 keys by some columns, both in shared memory.
+// The tensor cores: a warpgroup multiplies 64 rows by some columns. Each of either is 128 e4m3
+// elements in shared memory.
 #pragma once
 
 #include "platform/device.cuh"
 
-namespace dsa::indexer::sm90 {
+namespace dsa {
 
 // A matrix whose rows are 128 bytes long, swizzled as the copy engine leaves them.
 DSA_DEVICE uint64_t matrix_descriptor(uint32_t address) {
@@ -12,7 +13,7 @@ DSA_DEVICE uint64_t matrix_descriptor(uint32_t address) {
   return kSwizzle128 | kEightRowsApart | address / 16;
 }
 
-// Starts `dots = keys x columns`, as one group. An instruction covers 32 of the 128 bytes, which
+// Starts `dots = left x right`, as one group. An instruction covers 32 of the 128 bytes, which
 // moves a descriptor by 2. There is an overload for each number of columns: twice that of `dots`.
 #define DSA_SUMS_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define DSA_SUMS_32 \
@@ -35,13 +36,13 @@ DSA_DEVICE uint64_t matrix_descriptor(uint32_t address) {
   "wgmma.mma_async.sync.aligned.m64n" #columns "k32.f32.e4m3.e4m3 {" DSA_SUMS_##count \
       "}, a, b, " #adds ", 1, 1;\n"
 #define DSA_START_PRODUCT(columns, count, next, ...)                                            \
-  DSA_DEVICE void start_product(float (&dots)[count], uint64_t keys, uint64_t queries) {        \
+  DSA_DEVICE void start_product(float (&dots)[count], uint64_t left, uint64_t right) {          \
     asm volatile(                                                                               \
         "{ .reg .u64 a, b; wgmma.fence.sync.aligned;\n" DSA_QUARTER(columns, count, next, 0, 0) \
             DSA_QUARTER(columns, count, next, 2, 1) DSA_QUARTER(columns, count, next, 4, 1)     \
                 DSA_QUARTER(columns, count, next, 6, 1) "wgmma.commit_group.sync.aligned; }"    \
         : __VA_ARGS__                                                                           \
-        : "l"(keys), "l"(queries)                                                               \
+        : "l"(left), "l"(right)                                                                 \
         : "memory");                                                                            \
   }
 DSA_START_PRODUCT(32, 16, 17, DSA_OUT_16(0))
@@ -59,4 +60,4 @@ DSA_DEVICE void finish_product(float (&dots)[kCount]) {
   for (float& dot : dots) asm volatile("" : "+f"(dot));
 }
 
-}  // namespace dsa::indexer::sm90
+}  // namespace dsa
