@@ -50,7 +50,7 @@ def _calls(rows):
 
 
 def family_of(name):
-    return _calls(5)[name][0][0]
+    return next((family for family, _ in _calls(5).get(name, [])), None)
 
 
 def samples(name, rows, device="cpu"):

@@ -51,7 +51,8 @@ def indexer_scores(
     """What `dsa_kernels.indexer_scores` returns, but summed in fp64, and -inf past each length."""
     requests, is_held = requests_of_rows(page_table, lengths, cu_seqlens_q)
     lengths = _cut_lengths(page_table, lengths, is_held)
-    scores = torch.full((len(q), page_table.shape[1] * PAGE_KEYS), -torch.inf, device=q.device)
+    shape = len(q), page_table.shape[1] * PAGE_KEYS
+    scores = q.new_full(shape, -torch.inf, dtype=torch.float32)
     for request in set(requests[lengths > 0].tolist()):
         rows = (requests == request).nonzero().flatten()
         pages = -(-int(lengths[rows].max()) // PAGE_KEYS)

@@ -45,6 +45,8 @@ def copy_metadata(
             elif name == "real_page_table":
                 _copy_table(values[: len(source.page_table)], target, live_pages)
             elif name == "flashmla_metadata":
-                target.put_(torch.arange(values.numel(), device=values.device), values)
+                flat = target.flatten().clone()
+                flat[: values.numel()] = values.flatten()
+                target.copy_(flat.view_as(target))
             else:
                 target[spans[name]] = values[spans[name]]

@@ -33,7 +33,7 @@ class CopySample(Sample):
             "seqlens_expanded": (rows,),
             "real_page_table": (rows, pages + 4 * spare),
             "flashmla_num_splits": (rows + 1,),
-            "flashmla_metadata": (132, 8),
+            "flashmla_metadata": (132, 32),
         }
 
     def tensors(self, generator: Generator) -> Tensors:
