@@ -47,13 +47,12 @@ def _scores(q, keys, scales, weights):
 class DeepGemm:
     """Its schedule is the lengths, so scoring can tell when it is stale."""
 
-    schedules = scorings = 0
+    scorings = 0
 
     def get_num_sms(self):
         return 132
 
     def get_paged_mqa_logits_metadata(self, lengths, page_size, multiprocessors):
-        self.schedules += 1
         return lengths.clone()
 
     def fp8_paged_mqa_logits(self, q, cache, weights, lengths, table, schedule, *_, **__):
@@ -166,7 +165,7 @@ class Server:
         for parameter in self.indexer.parameters():
             parameter.normal_()
         self.deep_gemm = _deep_gemm
-        _deep_gemm.schedules = _deep_gemm.scorings = 0
+        _deep_gemm.scorings = 0
 
     def batch(self, mode, lengths, new_tokens=None, padding=0):
         """Each request sees `lengths` keys from its last row. Rows of `padding` follow them all."""

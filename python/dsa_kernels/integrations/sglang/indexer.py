@@ -16,10 +16,7 @@ from dsa_kernels._families.indexer.functions import indexer_topk
 from dsa_kernels._runtime.errors import UnsupportedError
 from dsa_kernels.integrations.hook import Function, FunctionHook
 from dsa_kernels.integrations.on_import import on_import
-from dsa_kernels.integrations.sglang import schedule
 from dsa_kernels.integrations.sglang.indexer_support import (
-    BACKEND_CLASS,
-    BACKEND_MODULE,
     INDEXER_MODULE,
     obstacle,
 )
@@ -108,9 +105,7 @@ def _paged(
         # A request's drafts have copies of one row. As one request, they read its keys once.
         table = table[:: rows // requests]
         bounds = _request_bounds(step, rows, rows // requests, table.device)
-    out = _select(self, layer_id, q_fp8, weights, metadata, table, bounds)
-    schedule.note_that_we_score(step)
-    return out
+    return _select(self, layer_id, q_fp8, weights, metadata, table, bounds)
 
 
 def _ragged(
@@ -157,13 +152,8 @@ def _hook_indexer(release: str, module: ModuleType) -> None:
     owner = module.Indexer
     paged, ragged = owner._get_topk_paged, owner._get_topk_ragged
 
-    @functools.wraps(paged)
-    def sglang_scores(*args: Any, **kwargs: Any) -> Any:
-        schedule.note_that_sglang_scores()
-        return paged(*args, **kwargs)
-
     for name, ours, original in (
-        ("_get_topk_paged", _paged, sglang_scores),
+        ("_get_topk_paged", _paged, paged),
         ("_get_topk_ragged", _ragged_in_0_5_16 if release == "0.5.16" else _ragged, ragged),
     ):
         target = f"{INDEXER_MODULE}.Indexer.{name}"
@@ -171,14 +161,7 @@ def _hook_indexer(release: str, module: ModuleType) -> None:
         _wrap(owner, name, hook, original)
 
 
-def _hook_backend(module: ModuleType) -> None:
-    owner = getattr(module, BACKEND_CLASS)
-    _wrap(owner, schedule.REFRESH, schedule.refresh, getattr(owner, schedule.REFRESH))
-
-
 def route(release: str) -> list[str]:
     """Returns the names of the methods that will be replaced, once SGLang imports them."""
     on_import(INDEXER_MODULE, functools.partial(_hook_indexer, release))
-    on_import(BACKEND_MODULE, _hook_backend)
-    scorers = (f"{INDEXER_MODULE}.Indexer._get_topk_{form}" for form in ("paged", "ragged"))
-    return [*scorers, schedule.TARGET]
+    return [f"{INDEXER_MODULE}.Indexer._get_topk_{form}" for form in ("paged", "ragged")]

@@ -2,7 +2,7 @@
 
 These are private attributes of the releases in `RELEASES`. To add a release, read its
 `_get_topk_paged` and `_get_topk_ragged` for every branch that changes the scores, the page table or
-the rows that a rank selects for, and find every reader of `paged_mqa_schedule_metadata`.
+the rows that a rank selects for.
 """
 
 from collections.abc import Iterator
@@ -52,7 +52,6 @@ def _in_1_0_1(indexer: Any, backend: Any, pool: Any, metadata: Any, envs: Any) -
         yield "FlashIndexer chooses the heads"
     if backend.attn_dcp_size > 1 or backend.dsa_shards_index_k:
         yield "context parallelism is on"
-    # Its megakernels also score for themselves, with the schedule that we would stop refreshing.
     if backend.plans_padded_extend_rows:
         yield "the model is Kimi K3.1"
     if indexer.tp_split_min_rows is not None or metadata.attn_metadata.shard_q_bounds is not None:

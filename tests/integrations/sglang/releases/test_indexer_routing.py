@@ -7,7 +7,6 @@ import torch
 
 from dsa_kernels.integrations import counts
 from dsa_kernels.integrations.sglang import indexer as routing
-from dsa_kernels.integrations.sglang import schedule
 from helpers.ops_run import OpsRun
 from helpers.real_sglang import IS_OLD
 from helpers.sglang_indexer import DRAFTS, K, Mode, backends, contexts, indexers, serve
@@ -21,8 +20,6 @@ LENGTHS = [380, 129, K - 2]  # The second one's drafts cross a page's end.
 @pytest.fixture(autouse=True)
 def new_process(monkeypatch):
     monkeypatch.setattr(counts, "_counts", {})
-    monkeypatch.setattr(schedule, "_is_read", False)
-    monkeypatch.setattr(schedule, "_skipped", {})
 
 
 def handed_back(method):
@@ -115,38 +112,21 @@ def test_a_captured_call_is_right_after_sglang_refills_its_buffers(mode):
             padding = DRAFTS + 1 if mode == Mode.TARGET_VERIFY else 1
             for lengths in (LENGTHS, [65, 300, padding]):
                 batch = for_graph(server, mode, lengths)
-                schedule.note_that_sglang_scores()  # `check` calls SGLang's method unhooked.
                 expected = check(server, batch)
                 spy(*spy.call_args.args[:2], *captured, **options)
                 assert torch.equal(options["out"], expected)
 
 
 @PAGED_MODES
-def test_the_schedule_is_skipped_only_while_nothing_reads_it(mode):
+def test_sglang_can_score_a_step_that_follows_ours(mode):
     with serve() as server:
-        for_graph(server, mode, [DRAFTS + 1] * 3, in_capture=True)
-        batch = for_graph(server, mode, [40] * 3)
-        assert server.deep_gemm.schedules == 2, "we have not scored with this metadata yet"
-        server.forward(batch)
+        server.forward(for_graph(server, mode, [DRAFTS + 1] * 3, in_capture=True))
         batch = for_graph(server, mode, LENGTHS)
-        assert server.deep_gemm.schedules == 2
         ours = server.forward(batch)
-
         # The fake DeepGEMM fails on a stale schedule.
         server.indexer.dsa_enable_prefill_cp = True
         assert torch.equal(server.forward(batch), ours)
-        server.forward(for_graph(server, mode, [200] * 3))
-        assert (server.deep_gemm.schedules, server.deep_gemm.scorings) == (4, 2)
-
-
-@pytest.mark.parametrize(("drafts", "launches"), [(None, 1), (DRAFTS, 0)])
-def test_without_drafts_a_launch_stands_in_for_the_skipped_schedule(drafts, launches):
-    with serve() as server:
-        server.backend.speculative_num_draft_tokens = drafts
-        server.forward(for_graph(server, Mode.DECODE, [1] * 3, in_capture=True))
-        with OpsRun() as ops:
-            for_graph(server, Mode.DECODE, LENGTHS)
-        assert ops.names.count("topk") == launches
+        assert server.deep_gemm.scorings == 1
 
 
 def test_each_of_four_draft_steps_is_right_after_the_multi_backend_copy():

@@ -31,7 +31,6 @@ METHODS = {
     for method in (
         "dsa.dsa_indexer.Indexer._get_topk_paged",
         "dsa.dsa_indexer.Indexer._get_topk_ragged",
-        "dsa_backend.DeepseekSparseAttnBackend._refresh_paged_mqa_schedule_metadata",
     )
 }
 REPORT = """
