@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dsa_kernels._cli import demo, indexer_demo, info, saved_scores
-from dsa_kernels._cli.saved_files import UnusableFile
+from dsa_kernels._cli.saved_scores import UnusableFile
 from dsa_kernels._topk_limits import MAX_K
 
 
@@ -25,9 +25,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         help="from torch.save, or .npy, .npz or .safetensors: scores [..., keys], alone or beside "
         "their lengths and starts",
     )
-    parser.add_argument("--key", help="the tensor to take, when FILE holds several")
-    parser.add_argument("--lengths", metavar="KEY", help="the entry of FILE that holds the lengths")
-    parser.add_argument("--starts", metavar="KEY", help="the entry of FILE that holds the starts")
+    parser.add_argument("--key", help="the entry of FILE that holds the scores")
+    parser.add_argument(
+        "--lengths", metavar="KEY", help="the entry of FILE that holds the lengths, or none"
+    )
+    parser.add_argument(
+        "--starts", metavar="KEY", help="the entry of FILE that holds the starts, or none"
+    )
     parser.add_argument("-k", type=int, help=f"winners a row (default: {MAX_K})")
     options = parser.parse_args(arguments)
     keys = {"--key": options.key, "--lengths": options.lengths, "--starts": options.starts}
@@ -53,8 +57,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         saved = saved_scores.load(options.scores, options.key, options.lengths, options.starts)
         for note in saved.notes:
             print(f"note      {note}")
-        if saved.unused:
-            print(f"unused    {', '.join(map(repr, saved.unused))}")
         return 0 if demo.run(saved.scores, saved.lengths, saved.starts, k) else 1
     except UnusableFile as error:
         print(f"--scores {options.scores}: {error}", file=sys.stderr)

@@ -24,11 +24,11 @@ def test_the_module_checks_and_times_a_decode_step():
     assert done.returncode == 0, done.stderr
     for words in ("backend", "64 x 131,072", "equal to the reference", "torch.topk"):
         assert words in done.stdout
-    assert "us to score and select" in done.stdout or "indexer runs on sm90" in done.stdout
+    assert "us to score and select" in done.stdout
 
 
 def test_wrong_winners_of_the_indexer_fail(capsys, monkeypatch):
-    monkeypatch.setattr(indexer_demo, "best_device", lambda: ("cpu", ""))
+    monkeypatch.setattr(indexer_demo, "best_device", lambda family: ("cpu", ""))
     monkeypatch.setattr(indexer_demo, "KEYS", 128)
     assert indexer_demo.run(8)
     monkeypatch.setattr(indexer_demo, "indexer_topk", lambda *_, **__: torch.zeros(9, 8).int())
@@ -74,7 +74,7 @@ def test_an_option_that_cannot_be_honoured_is_refused(capsys, arguments, message
 
 
 def test_the_winners_come_from_the_saved_window(save, capsys):
-    file = save({"scores": torch.arange(100.0), "ks": 10, "ke": 30})
+    file = save({"scores": torch.arange(100.0), "starts": 10, "lengths": 20})
     assert main(["--scores", str(file), "-k", "3"]) == 0
     assert "positions [17, 18, 19]" in capsys.readouterr().out
 

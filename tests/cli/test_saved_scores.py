@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import sys
 
 import numpy as np
@@ -10,12 +9,10 @@ import pytest
 import torch
 
 from dsa_kernels.__main__ import main
-from dsa_kernels._cli import saved_scores
 from dsa_kernels._cli.saved_scores import load
-from helpers import ROOT
 
 SCORES = torch.randn(4, 300, generator=torch.Generator().manual_seed(0))
-DRAFTS = SCORES.view(2, 2, 300)
+CUBE = SCORES.view(2, 2, 300)  # Tokens, heads and keys.
 LENGTHS = [300, 0, 5, 200]
 
 
@@ -58,8 +55,8 @@ SAVED_FORMS = {
     "bfloat16": (SCORES.bfloat16(), SCORES.bfloat16()),
     "float64": (SCORES.double(), SCORES),
     "float8": (SCORES.to(torch.float8_e4m3fn), SCORES.to(torch.float8_e4m3fn).float()),
-    "dict": ({"step": 3, "weights": SCORES * 2, "logits": SCORES}, SCORES),
-    "nested": ({"layers": [{"x": SCORES, "ids": torch.arange(4)}]}, SCORES),
+    "dict": ({"weights": SCORES * 2, "scores": SCORES, "model": "glm", "causal": True}, SCORES),
+    "nested": ({"layers": [{"x": SCORES, "scale": torch.tensor(0.5)}]}, SCORES),
 }
 
 
@@ -67,12 +64,13 @@ SAVED_FORMS = {
 def test_scores_as_users_save_them(save, run, content, rows):
     file = save(content)
     saved = load(file)
-    assert (saved.scores.dtype, saved.lengths, saved.starts) == (rows.dtype, None, None)
+    assert (saved.scores.dtype, saved.starts) == (rows.dtype, None)
+    assert saved.lengths.tolist() == [rows.shape[1]] * len(rows)
     assert torch.equal(saved.scores, rows) and saved.scores.is_contiguous()
     assert "equal to the reference" in run(file)
 
 
-@pytest.mark.parametrize("suffix", [".npy", ".npz", ".pt"])
+@pytest.mark.parametrize("suffix", [".npy", ".npz"])
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", ["<f4", ">f4", "<f8", ">f8", ">f2"])
 def test_numpy_scores(save, suffix, order, dtype):
@@ -84,23 +82,14 @@ def test_numpy_scores(save, suffix, order, dtype):
 
 @pytest.mark.parametrize("suffix", [".npz", ".safetensors", ".pt"])
 def test_each_format_keeps_windows_and_names_the_rest(save, run, suffix):
-    integers = {"context_lens": [9, 0, 5, 200], "row_starts": [1, 2, 3, 4], "step": [7]}
+    integers = {"lengths": [9, 0, 5, 200], "starts": [1, 2, 3, 4], "step": [7]}
     file = save({"logits": SCORES, **{n: torch.tensor(v) for n, v in integers.items()}}, suffix)
     saved = load(file)
     assert torch.equal(saved.scores, SCORES)
     assert (saved.lengths.tolist(), saved.starts.tolist()) == ([9, 0, 5, 200], [1, 2, 3, 4])
     output = run(file)
-    for words in ("lengths from 'context_lens'", "starts from 'row_starts'", "unused    'step'\n"):
+    for words in ("scores from 'logits'", "starts from 'starts'", "unused: ['step']\n"):
         assert words in output
-
-
-def test_arrays_that_numpy_1_pickled(tmp_path):
-    file = tmp_path / "old.pt"
-    content = {"scores": SCORES.numpy(), "lengths": np.int64(7)}
-    torch.save(content, file, _use_new_zipfile_serialization=False)
-    file.write_bytes(file.read_bytes().replace(b"numpy._core.", b"numpy.core."))
-    assert torch.equal(load(file).scores, SCORES)
-    assert load(file).lengths.tolist() == [7] * 4
 
 
 @pytest.mark.parametrize(
@@ -108,48 +97,27 @@ def test_arrays_that_numpy_1_pickled(tmp_path):
     [
         LENGTHS,
         tuple(LENGTHS),
-        [[length] for length in LENGTHS],
         [300, -4, 5, 200],
-        list(np.array(LENGTHS)),
         list(torch.tensor(LENGTHS)),
         *(np.array(LENGTHS, dtype) for dtype in ("i8", ">i4", "u2", ">u8")),
         *(torch.tensor(LENGTHS, dtype=dtype) for dtype in (torch.int16, torch.uint32)),
     ],
 )
 def test_lengths_of_any_integer_type(save, lengths):
-    saved = load(save({"scores": SCORES, "lengths": lengths}))
+    suffix = ".npz" if isinstance(lengths, np.ndarray) else ".pt"
+    saved = load(save({"scores": SCORES, "lengths": lengths}, suffix))
     assert (saved.lengths.dtype, saved.lengths.tolist()) == (torch.int32, LENGTHS)
 
 
-def test_every_name_is_read_and_documented(save):
-    page = (ROOT / "docs/own-scores.md").read_text()
-    documented = [
-        re.findall(r"`(\w+)`", re.search(rf"(?m)^\| {row}[^|]*\| (`[^|]*)", page)[1])
-        for row in ("Starts", "Lengths, counted", "Ends")
-    ]
-    starts, lengths, ends = map(tuple, documented)
-    assert starts == saved_scores.START_NAMES
-    assert lengths[:2] + ends + lengths[2:] == saved_scores.LENGTH_NAMES
-    for name in starts + lengths + ends:
-        expected = 200 if name in starts else 100
-        assert load(save({"scores": SCORES, name: 100})).lengths.tolist() == [expected] * 4
-
-
 WINDOWS = {
-    "last draft": (DRAFTS, {"seq_lens": [300, 7]}, [299, 300, 6, 7], None),
-    "last draft, a column": (DRAFTS, {"seq_lens": [[300], [7]]}, [299, 300, 6, 7], None),
-    "padding request": (DRAFTS, {"seq_lens": [1, 0]}, [0, 1, 0, 0], None),
-    "one request": (SCORES[None], {"seq_lens": [9]}, [6, 7, 8, 9], None),
-    "one number for drafts": (DRAFTS, {"seq_lens": 9}, [8, 9, 8, 9], None),
-    "one draft": (SCORES[:, None], {"seq_lens": LENGTHS}, LENGTHS, None),
-    "each draft": (DRAFTS, {"seq_lens": [[1, 5], [9, 2]]}, [1, 5, 9, 2], None),
-    "each draft, flat": (DRAFTS, {"seq_lens": LENGTHS}, LENGTHS, None),
-    "each draft, flat scores": (SCORES, {"seq_lens": [[1, 5], [9, 2]]}, [1, 5, 9, 2], None),
-    "next_n": (SCORES, {"seq_lens": [300, 7], "next_n": 2}, [299, 300, 6, 7], None),
-    "drafts share a start": (DRAFTS, {"ks": [0, 5], "ke": [9, 8]}, [8, 9, 2, 3], [0, 0, 5, 5]),
+    "one number": (CUBE, {"lengths": 9}, [9] * 4, None),
+    "one number in a list": (SCORES[0], {"lengths": [9]}, [9], None),
+    "for each token": (CUBE, {"lengths": [[300], [7]]}, [300, 300, 7, 7], None),
+    "for each head": (CUBE, {"lengths": [[300, 7]]}, [300, 7, 300, 7], None),
+    "for each row": (CUBE, {"lengths": [[1, 5], [9, 2]]}, [1, 5, 9, 2], None),
+    "shared starts": (CUBE, {"starts": [[0], [5]], "lengths": 9}, [9] * 4, [0, 0, 5, 5]),
     "starts alone": (SCORES, {"starts": [0, 1, 2, 300]}, [300, 299, 298, 0], [0, 1, 2, 300]),
-    "no starts": (SCORES, {"lengths": LENGTHS, "row_starts": None}, LENGTHS, None),
-    "regrouped": (SCORES.view(2, 2, 3, 100), {"lengths": [[7] * 6] * 2}, [7] * 12, None),
+    "no starts": (SCORES, {"lengths": LENGTHS, "starts": None}, LENGTHS, None),
 }
 
 
@@ -159,49 +127,72 @@ def test_windows(save, run, scores, beside, lengths, starts):
     saved = load(file)
     assert saved.lengths.tolist() == lengths
     assert (None if saved.starts is None else saved.starts.tolist()) == starts
-    assert saved.unused == [name for name, value in beside.items() if value is None]
     assert "equal to the reference" in run(file)
 
 
 @pytest.mark.parametrize(
-    "beside",
+    ("scores", "shape"),
     [
-        {"seq_lens": [300], "seqlens_expanded": LENGTHS},
-        {"seq_lens": [6] * 4, "lengths": LENGTHS},
-        {"seq_len": 300, "ke": LENGTHS},
+        (CUBE, [2]),  # For each token, or for each head?
+        (CUBE, [4]),
+        (SCORES[None], [4]),
+        (SCORES, [2]),
+        (SCORES, [4, 1]),
+        (SCORES, [2, 2]),
+        (SCORES, [0]),
+        (torch.zeros(2, 3, 9), [3, 2]),
     ],
 )
-def test_the_first_name_that_fits_is_read(save, beside):
-    saved = load(save({"logits": SCORES, **beside}))
-    assert (saved.lengths.tolist(), saved.unused) == (LENGTHS, list(beside)[:1])
+@pytest.mark.parametrize("name", ["lengths", "starts"])
+def test_no_shape_is_guessed(save, run, scores, shape, name):
+    message = run(save({"scores": scores, name: torch.ones(shape).int()}), status=2)
+    assert f"{name!r} has shape {shape}" in message
+    assert f"{[*scores.shape[:-1]]}, of that size or 1" in message
+
+
+@pytest.mark.parametrize("value", [7, [7] * 4, torch.full((4,), 7), torch.full((2,), 7)])
+def test_integers_under_another_name_are_a_doubt(save, run, value):
+    message = run(save({"scores": SCORES, "seq_lens": value}), status=2)
+    assert "['seq_lens'] may be the rows' lengths or starts. Pass --lengths and --starts" in message
+    message = run(save({"scores": SCORES, "lengths": 9, "ks": value}), status=2)
+    assert "['ks'] may be the rows' starts. Pass --starts " in message
+
+
+def test_options_settle_a_doubt(save, run):
+    assert load(save({"x": SCORES, "kv": LENGTHS}), None, "kv").lengths.tolist() == LENGTHS
+    file = save({"x": SCORES, "kv": LENGTHS, "step": 3})
+    assert "['step'] may be the rows' starts" in run(file, "--lengths", "kv", status=2)
+    assert "unused: ['step']" in run(file, "--lengths", "kv", "--starts", "none")
+    assert "to the last column" in run(file, "--lengths", "none", "--starts", "none")
 
 
 def test_a_key_picks_scores_and_the_lengths_beside_them(save, run):
-    file = save({"a": {"scores": -SCORES}, "b": {"scores": SCORES, "seq_lens": LENGTHS}})
-    saved = load(file, "b.scores")
+    layers = [{"scores": -SCORES, "lengths": 5}, {"scores": SCORES, "lengths": LENGTHS}]
+    file = save({"layers": [*layers, {"scores": SCORES}]})
+    saved = load(file, "layers.1.scores")
     assert torch.equal(saved.scores, SCORES)
     assert saved.lengths.tolist() == LENGTHS
-    output = run(file, "--key", "a.scores")
-    assert "every row is whole" in output
-    assert "unused    'b.scores', 'b.seq_lens'\n" in output
+    assert "'layers.1.lengths'] may be" in run(file, "--key", "layers.2.scores", status=2)
 
 
-def test_options_pick_lengths_and_starts(save, run):
+def test_options_pick_from_a_tuple(save, run):
     file = save((torch.arange(100.0)[None], torch.tensor([20]), [90]))
-    assert "unused    '1', '2'\n" in run(file)
-    assert "positions [4, 5, " in run(file, "--lengths", "1")
-    assert "row 0 end at column 110" in run(file, "--lengths", "1", "--starts", "2", status=2)
+    assert "['1', '2'] may be" in run(file, status=2)
+    assert "positions [4, 5, " in run(file, "--lengths", "1", "--starts", "none")
+    assert "20 scores from column 90" in run(file, "--lengths", "1", "--starts", "2", status=2)
     assert "with --starts: ['0', '1', '2']" in run(file, "--starts", "3", status=2)
 
 
 def test_names_from_the_file_are_printed_as_text(save, run):
     name, escaped = "\x1b[2J\ncheck", r"\x1b[2J\ncheck"
-    others = {"label": "text", "none": np.zeros(0), "words": np.array(["a"])}
+    others = {"label": "text", "flag": True}
     outputs = [
         run(save({name: {"scores": SCORES, "lengths": 5, **others}})),
         run(save({name: SCORES, "b": SCORES}), status=2),
         run(save({name: 3}), status=2),
-        run(save({name: {"scores": SCORES, "lengths": [1]}}), status=2),
+        run(save({name: {"scores": SCORES, "lengths": [1, 2]}}), status=2),
+        run(save({name: {"scores": SCORES, "lengths": 301}}), status=2),
+        run(save({"scores": SCORES, name: 3}), status=2),
     ]
     assert all(escaped in output and "\x1b" not in output for output in outputs)
     assert all(f"{escaped}.{other}'" in outputs[0] for other in others)
@@ -210,15 +201,17 @@ def test_names_from_the_file_are_printed_as_text(save, run):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ({"step": 3}, "holds no tensor or array of numbers, only {'step': 'int'}"),
+        ({"step": 3}, "no floating-point tensor with a row, only {'step': 'int'}"),
         ([SCORES, SCORES], "with --key: ['0', '1']"),
-        ({"scores": SCORES, "logits": SCORES}, "with --key: ['scores', 'logits']"),
-        ({"a.b": SCORES, "a": {"b": SCORES}}, "two of its entries have the name 'a.b'"),
-        (SCORES.long(), "must be floating point, but are torch.int64"),
-        (SCORES[:0], "have shape [0, 300]"),
-        (SCORES[0, 0], "have shape []"),
+        ({"logits": SCORES, "weights": SCORES}, "with --key: ['logits', 'weights']"),
+        ({"scores": SCORES.long(), "x": SCORES}, "a floating-point tensor, but is torch.int64"),
+        ({"a.b": SCORES, "a": {"b": SCORES}}, "two of its entries have one name: ['a.b', 'a.b']"),
+        (SCORES.long(), "only {'': 'torch.int64'}"),
+        (SCORES[:0], "has shape [0, 300]"),
+        ({"scores": SCORES[0, 0]}, "has shape []"),
         (SCORES.to_sparse(), "dense"),
-        (argparse.Namespace(scores=SCORES), "holds only tensors"),
+        (argparse.Namespace(scores=SCORES), "pickled objects"),
+        ({"scores": SCORES.numpy()}, "NumPy's arrays and numbers with numpy.savez"),
     ],
 )
 def test_unusable_content_is_explained(save, run, content, message):
@@ -228,58 +221,29 @@ def test_unusable_content_is_explained(save, run, content, message):
 @pytest.mark.parametrize(
     ("beside", "message"),
     [
-        ({"lengths": LENGTHS[:3]}, "for each of the 4 rows"),
-        ({"lengths": LENGTHS[:2]}, "[requests, drafts, keys]"),
-        ({"lengths": [0, 301, 0, 0]}, "row 1 end at column 301, outside the 300 columns"),
-        ({"lengths": 301, "starts": 1}, "'lengths' makes row 0 end at column 302"),
-        ({"seq_lens": 2**32 + 5}, "column 4294967301"),
-        ({"lengths": np.full(4, 2**63, "u8")}, f"column {2**63}"),
-        ({"lengths": 2.5}, "must hold integers"),
-        ({"lengths": [True] * 4}, "must hold integers"),
-        ({"lengths": "300"}, "must be an integer"),
-        ({"lengths": [[1, 2], [3]]}, "must be an integer"),
-        ({"lengths": torch.tensor(LENGTHS).to_sparse()}, "dense"),
+        ({"lengths": [0, 301, 0, 0]}, "row 1 has 301 scores from column 0, which is outside"),
+        ({"lengths": 300, "starts": 1}, "by ['lengths', 'starts'], row 0 has 300 scores"),
+        ({"starts": [0, 0, -1, 0]}, "from column -1"),
+        ({"starts": 301}, "from column 301"),
+        ({"lengths": 2**32 + 5}, "4294967301 scores"),
+        ({"lengths": torch.tensor(2**63, dtype=torch.uint64)}, f"{2**63} scores"),
+        *(
+            ({"lengths": value}, "'lengths' must be an integer")
+            for value in (2.5, torch.ones(4), [True] * 4, "300", [[1, 2], [3]], 10**400)
+        ),
+        ({"lengths": torch.ones(4, dtype=torch.int32, device="meta")}, "must be an integer"),
     ],
 )
 def test_unusable_windows_are_explained(save, run, beside, message):
     assert message in run(save({"scores": SCORES, **beside}), status=2)
 
 
-@pytest.mark.parametrize(
-    ("name", "value", "option", "reason"),
-    [
-        ("row_starts", [0, 0, -1, 0], "--starts", "makes row 2 start at column -1"),
-        ("starts", 301, "--starts", "makes row 0 start at column 301"),
-        ("starts", 296, "--starts", "makes row 0 end at column 301"),
-        ("ks", torch.ones(4, 128), "--starts", "must hold integers"),
-        ("ke", 301, "--lengths", "makes row 0 end at column 301"),
-        ("seqlens_expanded", "all", "--lengths", "must be an integer"),
-        ("next_n", 3, None, "must be one number that divides the 4 rows"),
-    ],
-)
-def test_an_unusable_guess_is_left_out_aloud(save, run, name, value, option, reason):
-    file = save({"scores": SCORES, "context_lens": 5, name: value})
-    saved = load(file)
-    assert (saved.lengths.tolist(), saved.starts, saved.unused) == ([5] * 4, None, [name])
-    assert f"LEFT OUT: {name!r} {reason}" in run(file)
-    if option:
-        assert f"{name!r} {reason}" in run(file, option, name, status=2)
-
-
-def test_transposed_lengths_are_refused(save, run):
-    file = save({"scores": torch.zeros(2, 3, 9), "lengths": torch.ones(3, 2).int()})
-    assert "6 rows, [2, 3], but has shape [3, 2]" in run(file, status=2)
-
-
-@pytest.mark.parametrize(
-    ("suffix", "message"),
-    [(".pt", "from torch.save"), (".npz", "whole NumPy"), (".safetensors", "whole safetensors")],
-)
-def test_unusable_files_are_explained(save, run, suffix, message):
+@pytest.mark.parametrize("suffix", [".pt", ".npz", ".safetensors"])
+def test_unusable_files_are_explained(save, run, suffix):
     file = save({"scores": SCORES}, suffix)
     for damaged in (file.read_bytes()[:-100], b"1.0 2.0 3.0", b""):
         file.write_bytes(damaged)
-        assert message in run(file, status=2)
+        assert "it is damaged" in run(file, status=2)
     file.unlink()
     assert "No such file" in run(file, status=2)
     file.mkdir()
@@ -302,7 +266,7 @@ class MakesAFolder:
 
 @pytest.mark.parametrize("suffix", [".pt", ".npy", ".npz"])
 def test_a_file_runs_no_code(tmp_path, save, run, suffix):
-    content = {"scores": SCORES.numpy(), "x": np.array([MakesAFolder(tmp_path / "ran")])}
+    content = {"scores": SCORES, "x": MakesAFolder(tmp_path / "ran")}
     message = run(save(content, suffix), status=2)
-    assert ("holds only tensors" if suffix == ".pt" else "numpy.savez") in message
+    assert "pickled objects" in message
     assert not (tmp_path / "ran").exists()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dsa_kernels import reference
+from dsa_kernels import reference, why_unsupported
 from dsa_kernels._runtime import library
 from dsa_kernels.integrations.sglang.topk import topk_transform_packed_v2, topk_transform_paged
 
@@ -24,12 +24,11 @@ def indexer_like_scores(rows: int = 64, length: int = 131_072, recent: int = 819
     return scores
 
 
-def best_device() -> tuple[str, str]:
-    """The device, and how to describe it."""
-    has_gpu = torch.cuda.is_available()
-    if has_gpu and library.platform != "cpu":
+def best_device(family: str) -> tuple[str, str]:
+    """The device to run a family on, and how to describe it."""
+    if not (reason := why_unsupported(family, "cuda")):
         return "cuda", f"{library.platform}, {torch.cuda.get_device_name()}"
-    unused = "; this build has no code for the GPU" if has_gpu else ""
+    unused = f"; not the GPU, since {reason}" if torch.cuda.is_available() else ""
     return "cpu", f"cpu, {torch.get_num_threads()} thread(s){unused}"
 
 
@@ -85,7 +84,7 @@ def _compare(ours: float, windows: Sequence[Tensor], k: int, device: str) -> Non
 
 def run(scores: Tensor, lengths: Tensor | None, starts: Tensor | None, k: int) -> bool:
     """Prints what happened. Returns whether the result was right."""
-    device, backend = best_device()
+    device, backend = best_device("topk")
     rows, width = scores.shape
     if lengths is None:
         lengths = torch.full((rows,), width, dtype=torch.int32)

@@ -2,7 +2,7 @@
 
 import torch
 
-from dsa_kernels import UnsupportedError, indexer_scores, indexer_topk, reference
+from dsa_kernels import indexer_scores, indexer_topk, reference
 from dsa_kernels._cli.demo import best_device, microseconds
 from dsa_kernels.reference._indexer import HEAD_SIZE, PAGE_KEYS
 
@@ -13,7 +13,7 @@ MOST_ERROR = 5e-4  # Of a row's deviation, as a root mean square.
 
 def run(k: int) -> bool:
     """Prints what happened. Returns whether the result was right."""
-    device, _ = best_device()
+    device, backend = best_device("indexer")
     seeded = torch.Generator().manual_seed(0)
     rows, pages = sum(QUERIES), len(QUERIES) * KEYS // PAGE_KEYS
     keys = torch.randn(pages, PAGE_KEYS, HEAD_SIZE, generator=seeded).to(torch.float8_e4m3fn)
@@ -32,11 +32,8 @@ def run(k: int) -> bool:
         return indexer_topk(*inputs, k, cu_seqlens_q=bounds, slots=True)
 
     print(f"indexer   {rows} queries of {HEADS} heads, {len(QUERIES)} requests of {KEYS:,} keys")
-    try:
-        scores = indexer_scores(*inputs, cu_seqlens_q=bounds)
-    except UnsupportedError as refusal:
-        print(f"skipped   {refusal}")
-        return True
+    print(f"backend   {backend}")
+    scores = indexer_scores(*inputs, cu_seqlens_q=bounds)
     exact = reference.indexer_scores(*inputs, cu_seqlens_q=bounds)[:, : int(lengths.min())]
     errors = (scores[:, : exact.shape[1]] - exact).square().mean(1).sqrt() / exact.std(1)
     best = reference.indexer_select(scores, table, lengths, k, cu_seqlens_q=bounds, slots=True)
