@@ -118,17 +118,19 @@ void run_cpu(const Params& params, const CpuContext& cpu) {
 void run_gpu(const Params& params, GpuContext& gpu) {
   const auto score =
       choose("the indexer", gpu.device, {DSA_IMPLEMENTATION(indexer, sm90, sm90::score)});
-  RecyclingGpu for_topk(gpu);
-  run_in_chunks(
-      params, kGpuScoreBytes, [&](size_t bytes) { return gpu.scratch(bytes); },
-      [&](const Chunk& chunk) { score(chunk, gpu); },
-      [&](const Chunk& chunk, const topk::Params& selection) {
-        const Inputs& inputs = chunk.inputs;
-        const topk::Handover handover{inputs.lengths + chunk.first_row, inputs.cu_seqlens_q,
-                                      inputs.requests, chunk.first_row};
-        topk::run_gpu(selection, handover, for_topk);
-        for_topk.recycle();
-      });
+  if constexpr (kPlatform != Platform::kCpu) {  // That build has no top-k for GPUs to link.
+    RecyclingGpu for_topk(gpu);
+    run_in_chunks(
+        params, kGpuScoreBytes, [&](size_t bytes) { return gpu.scratch(bytes); },
+        [&](const Chunk& chunk) { score(chunk, gpu); },
+        [&](const Chunk& chunk, const topk::Params& selection) {
+          const Inputs& inputs = chunk.inputs;
+          const topk::Handover handover{inputs.lengths + chunk.first_row, inputs.cu_seqlens_q,
+                                        inputs.requests, chunk.first_row};
+          topk::run_gpu(selection, handover, for_topk);
+          for_topk.recycle();
+        });
+  }
 }
 
 }  // namespace dsa::indexer
