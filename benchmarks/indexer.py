@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from benchmarks.case import Case, short
-from benchmarks.indexer_contenders import CONTENDERS, MOST_DRAFTS
-from benchmarks.indexer_workload import IndexerWorkload
+from dsa_kernels._bench.case import Case, short
+from dsa_kernels._families.indexer.peers import CONTENDERS, MOST_DRAFTS
+from dsa_kernels._families.indexer.workload import IndexerWorkload
 
 K = 2**10
 HEADS = (64, 32)

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from benchmarks.case import Call
-from benchmarks.timing import capture, replay_time
+from dsa_kernels._bench.case import Call
+from dsa_kernels._bench.timing import capture, replay_time
 
 LAYERS = 10  # In one graph.
 DIFFERENCES = 3

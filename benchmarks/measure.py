@@ -8,9 +8,10 @@ from types import ModuleType
 
 import torch
 
-from benchmarks import layer, timing
-from benchmarks.case import Case, Refused, Workload
+from benchmarks import layer
 from benchmarks.results import OURS, Result
+from dsa_kernels._bench import timing
+from dsa_kernels._bench.case import Case, Refused, Workload
 
 Entry = tuple[Case, str]
 

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from benchmarks.case import Call
+from dsa_kernels._bench.case import Call
 
 WARPS = 8
 READ_WORDS = 4096  # Four 16-byte loads in flight a thread.

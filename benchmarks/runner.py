@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from benchmarks import environment, indexer, metadata_copy, options, recorded_peers, rotary, topk
-from benchmarks.case import Case
 from benchmarks.measure import Entry, compile_side_by_side, measure
 from benchmarks.results import CONTENDERS, Result, Run
+from dsa_kernels._bench.case import Case
 from dsa_kernels._runtime import library
 
 CASES = [*topk.CASES, *indexer.CASES, *rotary.CASES, *metadata_copy.CASES]

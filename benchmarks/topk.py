@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from benchmarks.case import Case, short
 from benchmarks.distributions import ADVERSARIAL, DISTRIBUTIONS, HARD, ORDINARY
 from benchmarks.targets import ADVERSARIAL_PREFIX, ORDINARY_PREFIX
-from benchmarks.topk_contenders import CONTENDERS, RAW_CONTENDERS
-from benchmarks.topk_workload import TopkWorkload
+from dsa_kernels._bench.case import Case, short
+from dsa_kernels._families.topk.peers import CONTENDERS, RAW_CONTENDERS
+from dsa_kernels._families.topk.workload import TopkWorkload
 
 K, M = 2**10, 2**20
 # A decode graph is captured for the longest context, so the host never learns the live lengths.

@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.case import short
 from benchmarks.engine.results import REPEATS, SAME_LOGPROBS
+from dsa_kernels._bench.case import short
 
 TURNS = {"repeat": 1, "prefill": 3, "extend": 5, "decode": 5}
 CASES = tuple(TURNS)

@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from benchmarks import indexer, options, recorded_peers, runner, targets, topk
-from benchmarks.case import Contender, Refused
 from benchmarks.distributions import HARD
 from benchmarks.measure import compile_side_by_side, measure
 from benchmarks.results import OURS, Result, Run
+from dsa_kernels._bench.case import Contender, Refused
 from helpers import ROOT
 from helpers.made_up_run import made_up_run
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.case import Call
+from dsa_kernels._bench.case import Call
 
 REPLAYS = 9
 # Twice the MI300X's last-level cache, and ten times the H100's.

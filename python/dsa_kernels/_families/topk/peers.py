@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.case import Call, Contender, Refused
-from benchmarks.topk_workload import TopkWorkload
 from dsa_kernels import _runtime
+from dsa_kernels._bench.case import Call, Contender, Refused
+from dsa_kernels._families.topk.workload import TopkWorkload
 
 
 def _writing(out: Tensor, launch: Call) -> Call:

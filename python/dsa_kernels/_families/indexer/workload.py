@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.case import Call, Workload
 from dsa_kernels import reference
+from dsa_kernels._bench.case import Call, Workload
 
 K = 2048
 PAGE_KEYS, HEAD_SIZE = 64, 128

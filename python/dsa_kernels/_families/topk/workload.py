@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from benchmarks.case import Call, Workload
-from benchmarks.timing import EVICTING_BYTES
 from dsa_kernels import reference
+from dsa_kernels._bench.case import Call, Workload
+from dsa_kernels._bench.timing import EVICTING_BYTES
 
 
 @dataclass

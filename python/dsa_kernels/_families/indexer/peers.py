@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 import dsa_kernels
-from benchmarks import timing
-from benchmarks.case import Call, Contender, Refused
-from benchmarks.indexer_workload import HEAD_SIZE, PAGE_KEYS, IndexerWorkload, K
+from dsa_kernels._bench import timing
+from dsa_kernels._bench.case import Call, Contender, Refused
+from dsa_kernels._families.indexer.workload import HEAD_SIZE, PAGE_KEYS, IndexerWorkload, K
 
 SGLANG_TOPK = "sglang.kernels.ops.attention.dsv4.topk"
 SGLANG_DEEP_GEMM, VLLM_DEEP_GEMM = "deep_gemm", "vllm.third_party.deep_gemm"
