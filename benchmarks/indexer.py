@@ -1,9 +1,9 @@
 """The indexer's cases: scoring and selection together, to slots, with k = 2048."""
 
-from dataclasses import dataclass
+from typing import Any
 
-from dsa_kernels._bench.case import Case, short
-from dsa_kernels._families.indexer.peers import CONTENDERS, MOST_DRAFTS
+from dsa_kernels._bench.case import Call, Case, Contender, Refused, short
+from dsa_kernels._families.indexer import peers
 from dsa_kernels._families.indexer.workload import IndexerWorkload
 
 K = 2**10
@@ -15,42 +15,20 @@ ROTATED_BYTES, BYTES_OF_A_KEY = 256 * 10**6, 132
 SCORES_OF_A_GRAPH, MOST_CALLS = 2**25, 50
 
 
-@dataclass(frozen=True)
-class IndexerCase(Case):
-    contenders = CONTENDERS
+def pytorch_on_the_cpu(module: Any, w: IndexerWorkload) -> Call:
+    if w.q.is_cuda:
+        raise Refused("it is the peer on the CPU only")
+    return peers.pytorch(module, w)
 
-    set: str
-    label: str
-    heads: int
-    requests: tuple[tuple[int, int], ...]  # Each one's causal rows, and the length of the last.
-    capacity: int = 0  # The least that the page table covers.
-    caches: int = 1
-    calls: int = 1
-    always_loops: bool = True
 
-    @property
-    def name(self) -> str:
-        return f"{self.set} {self.label} h{self.heads}"
-
-    @property
-    def elements(self) -> int:
-        """A score costs about as much as 32 of top-k's elements."""
-        return 32 * sum(rows * length for rows, length in self.requests)
-
-    def smallest(self) -> "IndexerCase":
-        """DeepGEMM's other kernels take seconds each, and compile when they are first called."""
-        return type(self)("", "", HEADS[0], ((1, 8 * K),))
-
-    def workload(self, device: str) -> IndexerWorkload:
-        width = max(self.capacity, *(length + -length % 64 for _, length in self.requests))
-        caches = self.caches if device == "cuda" else 1
-        return IndexerWorkload.gaussian(self.requests, self.heads, width, caches, device)
+class IndexerCase(peers.IndexerCase):
+    contenders = peers.CONTENDERS | {"torch": Contender("torch", pytorch_on_the_cpu)}
 
 
 class UnevenCase(IndexerCase):
     """It is held against our own time on the same work spread evenly (targets.EVEN_BATCHES)."""
 
-    contenders = {"ours": CONTENDERS["ours"]}  # noqa: RUF012
+    contenders = {"ours": peers.CONTENDERS["ours"]}  # noqa: RUF012
 
 
 def in_a_loop(
@@ -58,7 +36,7 @@ def in_a_loop(
 ) -> list[IndexerCase]:
     """Each group is a number of requests, the rows of each, and its length."""
     requests = tuple((rows, length) for count, rows, length in groups for _ in range(count))
-    is_decode = len(requests) > 1 or requests[0][0] <= MOST_DRAFTS
+    is_decode = len(requests) > 1 or requests[0][0] <= peers.MOST_DRAFTS
     caches = -(-ROTATED_BYTES // (BYTES_OF_A_KEY * sum(n for _, n in requests))) if is_decode else 1
     calls = min(MOST_CALLS, SCORES_OF_A_GRAPH // sum(rows * n for rows, n in requests))
     calls = max(calls - calls % caches, caches)

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.results import CONTENDERS, SETS, Run, current_name
+from benchmarks.results import CONTENDERS, SETS, Run
 
 DEFAULT_JSON = Path("build/benchmark.json")
 
@@ -14,7 +14,7 @@ def file_of_a_run(text: str) -> Path:
     if not path.is_file():
         raise argparse.ArgumentTypeError(f"no such file: {path}")
     try:
-        Run.load(path)
+        _ = Run.load(path).method
     except (ValueError, LookupError, TypeError):
         raise argparse.ArgumentTypeError(f"not the JSON file of a run: {path}") from None
     return path
@@ -44,7 +44,6 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         "--contender",
         nargs="+",
         action="extend",
-        type=current_name,
         choices=CONTENDERS,
         dest="contenders",
         help="only these (default: all but flashinfer)",

@@ -4,7 +4,10 @@ import json
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dsa_kernels._bench.measure import Status
 
 SETS = {
     "paged": "Top-k: decode through a page table",
@@ -31,6 +34,7 @@ PEERS = {
     "deepselect": "DeepSelect",
     "flashinfer": "FlashInfer",
     "sgl-kernel": "sglang-kernel",
+    "vllm-rotary": "vLLM",
     "torch": "PyTorch",
     "vllm": "vLLM (recorded)",
     "gvr": "GVR (recorded)",
@@ -39,21 +43,12 @@ PEERS = {
 CONTENDERS = {"memory": "Memory bound", **OURS, **PEERS}
 
 
-def current_name(contender: str) -> str:
-    """Older runs and command lines call the memory bound "floor"."""
-    return "memory" if contender == "floor" else contender
-
-
-# A padded contender was right, but had more work than ours, so no speedup is taken over it.
-Status = Literal["ok", "padded", "wrong", "refused", "absent", "failed", "crashed"]
-
-
 @dataclass
 class Result:
     set: str
     case: str
     contender: str
-    status: Status
+    status: "Status"  # No speedup is taken over a padded contender.
     us: float | None = None
     host_us: float | None = None  # What an eager call costs the calling thread.
     note: str = ""
@@ -71,8 +66,8 @@ class Run:
 
     @property
     def method(self) -> str:
-        """How a GPU's calls were timed. A run that does not say is older than the layer method."""
-        return self.environment.get("method", "loop")
+        """How a GPU's calls were timed."""
+        return self.environment["method"]
 
     def method_of(self, set_name: str) -> str:
         """Of the indexer's sets, only one follows the run's method."""
@@ -82,10 +77,7 @@ class Run:
     @classmethod
     def load(cls, path: Path) -> "Run":
         content = json.loads(path.read_text())
-        results = [Result(**result) for result in content["results"]]
-        for result in results:
-            result.contender = current_name(result.contender)
-        return cls(content["environment"], results)
+        return cls(content["environment"], [Result(**result) for result in content["results"]])
 
     def save(self, path: Path) -> None:
         """One result a line. The rename keeps the file whole if the process is killed."""

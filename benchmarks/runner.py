@@ -2,22 +2,25 @@
 
 import argparse
 import faulthandler
+import importlib
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 
-from benchmarks import environment, indexer, metadata_copy, options, recorded_peers, rotary, topk
+from benchmarks import environment, options, recorded_peers
 from benchmarks.measure import Entry, compile_side_by_side, measure
 from benchmarks.results import CONTENDERS, Result, Run
-from dsa_kernels._bench.case import Case
+from dsa_kernels._bench.case import CPU_ELEMENTS, Case
+from dsa_kernels._families import FAMILIES
 from dsa_kernels._runtime import library
 
-CASES = [*topk.CASES, *indexer.CASES, *rotary.CASES, *metadata_copy.CASES]
+# Each family has a module here, under its name.
+CASES: list[Case] = [
+    case for name in FAMILIES for case in importlib.import_module(f"benchmarks.{name}").CASES
+]
 
-# Larger cases add many minutes on a CPU, most in the reference, so they run only when asked for.
-CPU_ELEMENTS = 2**23
 # A GPU measurement takes a second or two. One that takes this long has hung.
 HANG_SECONDS = 60
 CRASHES_ALLOWED = 3
@@ -41,8 +44,10 @@ def select_entries(chosen: argparse.Namespace, device: str) -> list[Entry]:
     return [
         (case, name)
         for case in select_cases(chosen, device)
-        for name, contender in case.contenders.items()
-        if name in names and (device == "cuda" or not contender.needs_gpu)
+        for name in CONTENDERS
+        if name in names
+        and name in case.contenders
+        and (device == "cuda" or not case.contenders[name].needs_gpu)
     ]
 
 

@@ -1,86 +1,62 @@
 """The top-k cases."""
 
+import importlib
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from benchmarks.distributions import ADVERSARIAL, DISTRIBUTIONS, HARD, ORDINARY
 from benchmarks.targets import ADVERSARIAL_PREFIX, ORDINARY_PREFIX
-from dsa_kernels._bench.case import Case, short
-from dsa_kernels._families.topk.peers import CONTENDERS, RAW_CONTENDERS
+from dsa_kernels import _runtime
+from dsa_kernels._bench.case import Call, Case, Contender, short
+from dsa_kernels._families.topk import peers
 from dsa_kernels._families.topk.workload import TopkWorkload
 
 K, M = 2**10, 2**20
-# A decode graph is captured for the longest context, so the host never learns the live lengths.
-DECODE_CAPACITY = 128 * K
-# Whole pages, and a row pitch that every peer accepts.
-WIDTH_MULTIPLE = 64
+
+
+def memory_bound(_: Any, w: TopkWorkload) -> Call:
+    if w.scores.is_cuda:
+        memory_bounds = importlib.import_module("benchmarks.memory_bounds")
+        call: Call = memory_bounds.read(w.scores, w.starts + w.lengths)
+        return call
+    return w.scores.view(torch.float32).flatten()[: w.live_bytes // 4].sum
+
+
+MEMORY_BOUND = {"memory": Contender("torch", memory_bound, computes_nothing=True)}
+PORTABLE = {
+    # What gfx942 runs: no clusters, and 48 KiB of shared memory.
+    "portable": Contender(
+        "dsa_kernels",
+        peers.ours,
+        needs_gpu=True,
+        context=lambda: _runtime.library.limit_devices(1, 48 * 1024),
+    ),
+}
 
 
 @dataclass(frozen=True)
-class TopkCase(Case):
-    contenders = CONTENDERS
+class TopkCase(peers.TopkCase):
+    contenders = MEMORY_BOUND | peers.CONTENDERS | PORTABLE
 
-    set: str
-    label: str
-    lengths: tuple[int, ...]
     distribution: str = "normal"
-    k: int = 2048
-    dtype: torch.dtype = torch.float32
-    ragged: bool = False
-    page_size: int = 1
-    calls: int = 50
-    cold: bool = False
-    always_loops: bool = False
-    capacity: int = DECODE_CAPACITY  # The least width of the scores.
-    starts: tuple[int, ...] = ()
-    is_sorted: bool = False
 
-    @property
-    def name(self) -> str:
-        return self.label
-
-    @property
-    def elements(self) -> int:
-        return sum(self.lengths)
-
-    def smallest(self) -> "TopkCase":
-        return type(self)("", "", (8 * K,) * 2, k=self.k, dtype=self.dtype, ragged=self.ragged)
-
-    def workload(self, device: str) -> TopkWorkload:
-        rows = len(self.lengths)
-        row_numbers = torch.arange(rows, dtype=torch.int32, device=device)
-        starts = row_numbers.new_tensor(self.starts or [0] * rows)
-        lengths = torch.tensor(self.lengths, dtype=torch.int32, device=device)
-        width = max(int((starts + lengths).max()), self.capacity)
-        width += -width % WIDTH_MULTIPLE
-        scores = DISTRIBUTIONS[self.distribution](torch.randn(rows, width, device=device))
-        table = None
-        if not self.ragged:
-            pages = width // self.page_size
-            table = torch.randperm(pages, device=device).int() + row_numbers[:, None] * pages
-        cold_calls = self.calls if self.cold else 0
-        return TopkWorkload(
-            scores.to(self.dtype),
-            self.k,
-            lengths,
-            starts,
-            table,
-            self.page_size,
-            cold_calls,
-            self.is_sorted,
-        )
+    def shaped(self, normal: Tensor) -> Tensor:
+        return DISTRIBUTIONS[self.distribution](normal)
 
 
 class RawCase(TopkCase):
-    contenders = RAW_CONTENDERS
+    """Its peers' times are in recorded_peers.py."""
+
+    contenders = MEMORY_BOUND | {"ours": peers.POSITIONS_CONTENDERS["ours"]}
 
 
 class BatchCase(TopkCase):
     """It is held against our own time on a neighbouring batch (targets.NEIGHBOURS)."""
 
-    contenders = {"ours": CONTENDERS["ours"]}  # noqa: RUF012
+    contenders = {"ours": peers.CONTENDERS["ours"]}  # noqa: RUF012
 
 
 def decode(set_name: str, label: str, rows: int, length: int, **options: Any) -> TopkCase:

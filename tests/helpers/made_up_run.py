@@ -5,7 +5,7 @@ from benchmarks.results import Result, Run
 
 def made_up_run():
     return Run(
-        {"device": "cuda", "hardware": "GPU | <b>$1</b>", "threads": "1"},
+        {"device": "cuda", "hardware": "GPU | <b>$1</b>", "threads": "1", "method": "loop"},
         [
             Result("serving", "won", "ours", "ok", 1.0),
             Result("serving", "won", "sglang", "ok", 8.0),

@@ -1,9 +1,9 @@
 """The benchmark's checks, filters and bookkeeping. Nothing here asserts a speed."""
 
+import importlib
 import os
 import subprocess
 import sys
-from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -12,8 +12,9 @@ import torch
 from benchmarks import indexer, options, recorded_peers, runner, targets, topk
 from benchmarks.distributions import HARD
 from benchmarks.measure import compile_side_by_side, measure
-from benchmarks.results import OURS, Result, Run
+from benchmarks.results import CONTENDERS, OURS, SETS, Result, Run
 from dsa_kernels._bench.case import Contender, Refused
+from dsa_kernels._families import FAMILIES
 from helpers import ROOT
 from helpers.made_up_run import made_up_run
 
@@ -38,19 +39,24 @@ def measure_as(monkeypatch, case, name, bind, module="torch"):
     return measure(case, name, case.workload("cpu"), "cpu")
 
 
-def test_the_sets_are_whole_and_names_are_unique():
-    sizes = Counter(case.set for case in runner.CASES)
-    assert [sizes[s] for s in ("serving", "hard", "k512", "rotary", "copy")] == [25, 14, 4, 8, 6]
+def test_every_name_in_the_benchmarks_lists_is_known():
+    sets = {case.set for case in runner.CASES}
+    assert sets == SETS.keys()
     assert len(BY_NAME) == len(runner.CASES)
+    assert {name for case in runner.CASES for name in case.contenders} <= CONTENDERS.keys()
     for target in targets.LAYER_TARGETS + targets.LOOP_TARGETS + targets.CPU_TARGETS:
-        assert target.cases in BY_NAME or target.cases in sizes
-    assert (sizes["paged"], sizes["raw"]) == (20, 20)
+        assert target.cases in BY_NAME or target.cases in sets
     assert {name for *pair, _ in targets.NEIGHBOURS for name in pair} <= BY_NAME.keys()
 
 
-def test_the_indexers_sets_are_whole():
-    sizes = Counter(case.set.removeprefix("indexer-") for case in indexer.CASES)
-    assert [sizes[name] for name in ("decode", "verify", "extend", "prefill")] == [24, 24, 12, 8]
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_has_a_speed_target(family):
+    cases = importlib.import_module(f"benchmarks.{family}").CASES
+    aimed_at = {target.cases for target in targets.LAYER_TARGETS + targets.LOOP_TARGETS}
+    assert any({case.set, case.name} & aimed_at for case in cases)
+
+
+def test_an_uneven_batch_has_the_work_of_its_even_one():
     for uneven, even in targets.EVEN_BATCHES:
         assert BY_NAME[uneven].elements == pytest.approx(BY_NAME[even].elements, rel=0.04)
 
@@ -168,7 +174,8 @@ def test_tied_scores_do_not_excuse_a_repeated_or_outside_position():
 
 @pytest.mark.parametrize(("name", "status"), [("sglang", "ok"), ("ours", "wrong")])
 def test_only_peers_may_choose_their_order(monkeypatch, name, status):
-    result = measure_as(monkeypatch, PAGED, name, lambda _, w: w.expected.flip(1).clone)
+    module = "dsa_kernels" if name == "ours" else "torch"
+    result = measure_as(monkeypatch, PAGED, name, lambda _, w: w.expected.flip(1).clone, module)
     assert result.status == status
 
 
@@ -221,7 +228,9 @@ def test_filters():
     ],
 )
 def test_options_without_effect_are_found(tmp_path, arguments, idle):
-    Run({}, [Result("hard", "ties 8x128K", "torch", "ok", 1.0)]).save(tmp_path / "run.json")
+    Run({"method": "loop"}, [Result("hard", "ties 8x128K", "torch", "ok", 1.0)]).save(
+        tmp_path / "run.json"
+    )
     chosen = options.parse([word.format(run=tmp_path / "run.json") for word in arguments.split()])
     found = runner.idle_options(chosen, runner.select_entries(chosen, "cpu"), "cpu")
     assert [line.partition(":")[0] for line in found] == idle
@@ -280,7 +289,9 @@ def test_a_baseline_lends_its_peers_but_not_our_old_times():
     assert (run.cases(), run.speedup("won")) == (["won"], 4.0)
 
 
-@pytest.mark.parametrize("content", ["# Benchmarks", "{}", "[]"])
+@pytest.mark.parametrize(
+    "content", ["# Benchmarks", "{}", "[]", '{"environment": {}, "results": []}']
+)
 def test_a_baseline_that_is_no_run_is_refused(tmp_path, capsys, content):
     (tmp_path / "other").write_text(content)
     with pytest.raises(SystemExit):
@@ -288,14 +299,8 @@ def test_a_baseline_that_is_no_run_is_refused(tmp_path, capsys, content):
     assert "not the JSON file of a run" in capsys.readouterr().err
 
 
-def test_the_memory_bound_keeps_its_older_name(tmp_path):
-    assert options.parse(["--contender", "floor"]).contenders == ["memory"]
-    Run({}, [Result("serving", "decode 1x8K", "floor", "ok", 1.5)]).save(tmp_path / "run.json")
-    assert Run.load(tmp_path / "run.json").best("decode 1x8K", ["memory"]) == 1.5
-
-
 def test_the_layer_method_is_the_default_unless_a_baseline_has_the_other(tmp_path):
-    Run({}).save(tmp_path / "loop.json")
+    Run({"method": "loop"}).save(tmp_path / "loop.json")
     for arguments, device, method in [
         ([], "cuda", "layer"),
         ([], "cpu", "loop"),

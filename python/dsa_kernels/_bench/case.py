@@ -1,4 +1,4 @@
-"""What the runner needs of a kernel family."""
+"""What a kernel family provides in order to be timed beside its peers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 Call = Callable[[], Any]
+
+# A CPU takes too long over a larger case, most of it in the reference.
+CPU_ELEMENTS = 2**23
 
 
 class Refused(Exception):
@@ -18,9 +21,15 @@ class Contender:
     module: str  # The contender is absent if this does not import.
     bind: Callable[[Any, Any], Call]  # (that module, a workload) to the call that is timed.
     needs_gpu: bool = False
+    older_module: str = ""  # Its name in earlier releases.
+    computes_nothing: bool = False  # A memory bound, which has no result to check.
     context: Callable[[], AbstractContextManager[None]] = nullcontext
     # What it is given beyond what a workload needs, in words. Empty if nothing.
     padding: Callable[[Any], str] = lambda _: ""
+
+    @property
+    def is_ours(self) -> bool:
+        return self.module == "dsa_kernels"
 
 
 class Workload(ABC):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from dsa_kernels._bench.case import Case
     from dsa_kernels._families.sample import Samples
 
 
@@ -26,3 +27,9 @@ class Family:
         """From the family's `samples.py`, which a program that checks nothing never imports."""
         samples: Samples = importlib.import_module(f"{__package__}.{self.name}.samples").SAMPLES
         return samples
+
+    @property
+    def timed_cases(self) -> "list[Case]":
+        """From its `peers.py`, likewise: the few cases that `check` times beside the peers."""
+        cases: list[Case] = importlib.import_module(f"{__package__}.{self.name}.peers").CASES
+        return cases

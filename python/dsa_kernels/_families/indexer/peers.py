@@ -1,4 +1,4 @@
-"""How each contender scores and selects. Only the returned call is timed.
+"""The indexer beside its peers: scoring and selection together. Only the returned call is timed.
 
 The peers' schedules, plans and gathered keys are made beforehand, although a server pays for them.
 """
@@ -8,6 +8,7 @@ import importlib
 import os
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,10 +16,10 @@ from torch import Tensor
 
 import dsa_kernels
 from dsa_kernels._bench import timing
-from dsa_kernels._bench.case import Call, Contender, Refused
+from dsa_kernels._bench.case import Call, Case, Contender, Refused
 from dsa_kernels._families.indexer.workload import HEAD_SIZE, PAGE_KEYS, IndexerWorkload, K
+from dsa_kernels._families.topk.peers import sglang_contender, sglang_paged_topk
 
-SGLANG_TOPK = "sglang.kernels.ops.attention.dsv4.topk"
 SGLANG_DEEP_GEMM, VLLM_DEEP_GEMM = "deep_gemm", "vllm.third_party.deep_gemm"
 MOST_DRAFTS = 8  # A request of more rows is an extend or a prefill.
 # From this many rows, DeepGEMM's prefill kernel fills the GPU and beats its paged one.
@@ -31,20 +32,16 @@ _IN_DEEP_GEMM = threading.Lock()
 
 
 def ours(module: Any, w: IndexerWorkload) -> Call:
-    if w.q.is_cuda and not _is_sm90():
-        raise Refused("the indexer needs sm90")
+    if reason := dsa_kernels.why_unsupported("indexer", w.q.device):
+        raise Refused(reason)
     inputs = w.q, w.weights, w.cache, w.table, w.lengths
     options = {"cu_seqlens_q": w.cu_seqlens_q, "slots": True, "out": w.new_output()}
     return functools.partial(module.indexer_topk, *inputs, K, **options)
 
 
-def _is_sm90() -> bool:
-    return bool(torch.version.cuda) and torch.cuda.get_device_capability() == (9, 0)
-
-
 def _deep_gemm(name: str) -> Any:
-    if not _is_sm90():
-        raise Refused("it is timed on sm90 only")
+    if not torch.version.cuda or torch.cuda.get_device_capability() != (9, 0):
+        raise Refused("DeepGEMM is called here as it must be on sm90, and its other kernels differ")
     try:
         module = importlib.import_module(name)
     except ModuleNotFoundError:
@@ -115,7 +112,7 @@ def sglang(v2: Any, w: IndexerWorkload) -> Call:
     else:
         score, plan = _row_by_row_scoring(w), v2.plan_topk_v2(w.lengths)
         select = functools.partial(
-            v2.topk_transform_paged_v2, page_tables=w.table[requests], metadata=plan
+            sglang_paged_topk(v2), page_tables=w.table[requests], metadata=plan
         )
 
     def call() -> Tensor:
@@ -143,12 +140,10 @@ def deep_gemm_at_its_best(_: Any, w: IndexerWorkload) -> Call:
 
 def pytorch(_: Any, w: IndexerWorkload) -> Call:
     """Eager, in fp32, a request at a time. It is told the lengths, and gets ready-made masks."""
-    if w.q.is_cuda:
-        raise Refused("it is the peer on the CPU only")
     counts = [rows for rows, _ in w.requests]
     masks = [
-        torch.arange(last) >= torch.arange(last - n + 1, last + 1)[:, None]
-        for n, last in w.requests
+        torch.arange(last, device=w.q.device) >= lengths[:, None]
+        for (_, last), lengths in zip(w.requests, torch.split(w.lengths, counts), strict=True)
     ]
 
     def call() -> Tensor:
@@ -168,7 +163,47 @@ def pytorch(_: Any, w: IndexerWorkload) -> Call:
 
 CONTENDERS = {
     "ours": Contender("dsa_kernels", ours),
-    "sglang": Contender(SGLANG_TOPK, sglang, needs_gpu=True),
+    "sglang": sglang_contender(sglang),
     "deepgemm": Contender(SGLANG_DEEP_GEMM, deep_gemm_at_its_best, needs_gpu=True),
     "torch": Contender("torch", pytorch),
 }
+
+
+@dataclass(frozen=True)
+class IndexerCase(Case):
+    contenders = CONTENDERS
+
+    set: str
+    label: str
+    heads: int
+    requests: tuple[tuple[int, int], ...]  # Each one's causal rows, and the length of the last.
+    capacity: int = 0  # The least that the page table covers.
+    caches: int = 1
+    calls: int = 1
+    always_loops: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.set} {self.label} h{self.heads}"
+
+    @property
+    def elements(self) -> int:
+        """A score costs about as much as 32 of top-k's elements."""
+        return 32 * sum(rows * length for rows, length in self.requests)
+
+    def smallest(self) -> "IndexerCase":
+        """DeepGEMM's other kernels take seconds each, and compile when they are first called."""
+        return type(self)("", "", 64, ((1, 8192),))
+
+    def workload(self, device: str) -> IndexerWorkload:
+        width = max(self.capacity, *(length + -length % 64 for _, length in self.requests))
+        caches = self.caches if device == "cuda" else 1
+        return IndexerWorkload.gaussian(self.requests, self.heads, width, caches, device)
+
+
+CASES: list[Case] = [
+    IndexerCase("indexer-decode", "1x32K", 64, ((1, 32768),), capacity=131072, calls=10),
+    IndexerCase("indexer-decode", "8x32K", 64, ((1, 32768),) * 8, capacity=131072, calls=10),
+    IndexerCase("indexer-verify", "8x32K", 32, ((4, 32768),) * 8, capacity=131072, calls=10),
+    IndexerCase("indexer-extend", "64x32K", 64, ((64, 32768),), calls=10),
+]

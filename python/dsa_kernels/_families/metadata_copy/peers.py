@@ -1,7 +1,6 @@
-"""The metadata copy cases: decode mode with a real page table, to one backend or three."""
+"""The metadata copy beside its peers: decode with a real page table, to one backend or three."""
 
 import functools
-import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -64,17 +63,6 @@ class CopyWorkload(Workload):
         return nothing_else and all(torch.equal(*pair) for pair in regions)
 
 
-def memory_bound(_: Any, w: CopyWorkload) -> Call:
-    """As many contiguous bytes as the two tables, read once."""
-    table = w.source.page_table
-    size = table.numel() + table.numel() // PAGE_SIZE
-    source, destinations = table.new_ones(size), table.new_empty(len(w.destinations), size)
-    if not table.is_cuda:
-        return lambda: destinations.copy_(source)
-    call: Call = importlib.import_module("benchmarks.memory_bounds").broadcast(source, destinations)
-    return call
-
-
 def upstream_call(module: Any, w: CopyWorkload) -> Call:
     """SGLang's two functions, which we offer under the same signatures."""
     single = len(w.destinations) == 1
@@ -93,21 +81,18 @@ def upstream_call(module: Any, w: CopyWorkload) -> Call:
     return functools.partial(module.fused_metadata_copy_cuda, *tensors, decode, *sizes)
 
 
-def bound(module: Any, w: CopyWorkload) -> Call:
-    return functools.partial(module.bind_metadata_copy(w.destinations), w.source)
-
-
 def pytorch(_: Any, w: CopyWorkload) -> Call:
     regions = w.regions()
     return lambda: [target.copy_(values) for target, values in regions]
 
 
 CONTENDERS = {
-    "memory": Contender("torch", memory_bound),
     "ours": Contender("dsa_kernels", upstream_call),
-    "bound": Contender("dsa_kernels", bound),
     "sglang": Contender(
-        "sglang.kernels.ops.attention.dsa.fused_metadata_copy", upstream_call, needs_gpu=True
+        "sglang.kernels.ops.attention.dsa.fused_metadata_copy",
+        upstream_call,
+        needs_gpu=True,
+        older_module="sglang.jit_kernel.fused_metadata_copy",
     ),
     "torch": Contender("torch", pytorch),
 }
@@ -132,15 +117,11 @@ class CopyCase(Case):
         return self.batch * self.length * self.destinations
 
     def smallest(self) -> "CopyCase":
-        return CopyCase(1, 8192, self.destinations)
+        return type(self)(1, 8192, self.destinations)
 
     def workload(self, device: str) -> CopyWorkload:
         destinations = [_metadata(self.batch, CAPACITY, device) for _ in range(self.destinations)]
         return CopyWorkload(_metadata(self.batch, self.length, device), destinations)
 
 
-CASES: list[Case] = [
-    CopyCase(batch, length * 1024, destinations)
-    for destinations in (1, 3)
-    for batch, length in ((1, 8), (8, 32), (64, 128))
-]
+CASES: list[Case] = [CopyCase(8, 32 * 1024, 1), CopyCase(8, 32 * 1024, 3)]

@@ -1,4 +1,4 @@
-"""The rotary cases: bf16 heads and an fp32 cache."""
+"""Rotary embedding beside its peers, with bf16 heads and an fp32 cache."""
 
 import functools
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Layout:
     is_neox: bool
 
 
-LAYOUTS = [Layout("gqa", 32, 8, 128, 128, True), Layout("mla", 128, 1, 192, 64, False)]
+GQA, MLA = Layout("gqa", 32, 8, 128, 128, True), Layout("mla", 128, 1, 192, 64, False)
 
 
 class RotaryWorkload(Workload):
@@ -64,11 +64,6 @@ class RotaryWorkload(Workload):
         return all(torch.allclose(*pair, atol=PEER_ATOL, rtol=PEER_RTOL) for pair in pairs)
 
 
-def memory_bound(_: Any, w: RotaryWorkload) -> Call:
-    """One in-place pass over as many contiguous bytes."""
-    return w.q.new_ones(w.q.numel() + w.k.numel()).view(torch.float32).neg_
-
-
 def ours(module: Any, w: RotaryWorkload) -> Call:
     rotate = module.apply_rope_with_cos_sin_cache_inplace
     return functools.partial(rotate, w.q, w.k, w.cache, w.positions, is_neox=w.is_neox)
@@ -85,7 +80,7 @@ def flashinfer(module: Any, w: RotaryWorkload) -> Call:
 
 
 def sgl_kernel(module: Any, w: RotaryWorkload) -> Call:
-    """It takes the cache in the heads' type."""
+    """It takes the cache in the heads' type. So does vLLM's, under the same signature."""
     rotate, cache = module.rotary_embedding, w.cache.to(w.q.dtype)
     return functools.partial(rotate, w.positions, w.q, w.k, w.size, cache, w.is_neox)
 
@@ -103,11 +98,16 @@ def pytorch(_: Any, w: RotaryWorkload) -> Call:
 
 
 CONTENDERS = {
-    "memory": Contender("torch", memory_bound),
     "ours": Contender("dsa_kernels", ours),
-    "sglang": Contender("sglang.kernels.ops.attention.rope", sglang, needs_gpu=True),
+    "sglang": Contender(
+        "sglang.kernels.ops.attention.rope",
+        sglang,
+        needs_gpu=True,
+        older_module="sglang.jit_kernel.rope",
+    ),
     "flashinfer": Contender("flashinfer.rope", flashinfer, needs_gpu=True),
     "sgl-kernel": Contender("sgl_kernel", sgl_kernel, needs_gpu=True),
+    "vllm-rotary": Contender("vllm._custom_ops", sgl_kernel, needs_gpu=True),
     "torch": Contender("torch", pytorch),
 }
 
@@ -131,12 +131,10 @@ class RotaryCase(Case):
         return self.tokens * self.layout.query_heads * self.layout.head_size
 
     def smallest(self) -> "RotaryCase":
-        return RotaryCase(self.layout, 2)
+        return type(self)(self.layout, 2)
 
     def workload(self, device: str) -> RotaryWorkload:
         return RotaryWorkload(self.layout, self.tokens, device)
 
 
-CASES: list[Case] = [
-    RotaryCase(layout, tokens) for layout in LAYOUTS for tokens in (1, 64, 1024, 16_384)
-]
+CASES: list[Case] = [RotaryCase(MLA, 64), RotaryCase(GQA, 64), RotaryCase(GQA, 4096)]
