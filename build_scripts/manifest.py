@@ -121,8 +121,11 @@ def implementations() -> list[tuple[Family, Implementation]]:
 ENTRY = "common_extension.cc"
 ROCM_ENTRY = "common_extension_rocm.cc"
 SHARED_HOST_SOURCES = (
-    "ops/arguments.cc",
+    "ops/argument.cc",
     "ops/context.cc",
+    "ops/faults.cc",
+    "ops/overlap.cc",
+    "ops/upstream.cc",
 )
 # What launches kernels on a GPU, and what does so in the emulator.
 GPU_RUNTIME_SOURCES = ("platform/runtime.cu",)

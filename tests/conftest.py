@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from dsa_kernels._runtime import faults
 from helpers.backends import BACKENDS, TOPK_BACKENDS, skip_unless_supported
 
 
@@ -15,6 +16,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def wild_values():
+    """For a test of the results that wrong values give. They are counted, and not raised."""
+    with faults.mode("count"):
+        yield
 
 
 @pytest.fixture(params=[backend.as_param() for backend in BACKENDS])

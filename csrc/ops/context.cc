@@ -69,6 +69,18 @@ void* TorchGpu::scratch(size_t bytes) {
   scratch_.emplace_back(tensor);
   return scratch_.back().mutable_data_ptr();
 }
+
+void report_earlier_fault(void* stream) {
+  if (!is_capturing(stream)) report_gpu_fault(/*is_of_this_call=*/false);
+}
+
+void report_earlier_fault() {
+  using torch::stable::accelerator::getCurrentDeviceIndex;
+  report_earlier_fault(kPlatform == Platform::kEmulator ? nullptr
+                                                        : current_stream(getCurrentDeviceIndex()));
+}
+#else
+void report_earlier_fault() {}
 #endif
 
 }  // namespace dsa::ops

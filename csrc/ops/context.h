@@ -7,6 +7,8 @@
 #include <optional>
 #include <vector>
 
+#include "ops/argument.h"
+#include "ops/faults.h"
 #include "platform/context.h"
 #include "platform/refusal.h"
 
@@ -36,28 +38,65 @@ class TorchGpu final : public GpuContext {
   std::vector<torch::stable::Tensor> scratch_;
 };
 
-inline constexpr int kCpuDevice = -1;  // torch's index for it. GPUs count from 0.
-
 [[noreturn]] inline void refuse_gpus() {
   refuse("this wheel has only the CPU backend. For tensors on a GPU, install a wheel built for it ",
          "(docs/building.md).");
 }
 
-// Calls the `run_cpu` or `run_gpu` that the kernel family declares beside `Params`.
-template <class Params>
-void run_on_device(int index, const Params& params) {
-  if (kPlatform != Platform::kEmulator && index == kCpuDevice) return run_cpu(params, TorchCpu());
-  if constexpr (kPlatform == Platform::kCpu) {
+// A function that must not raise yet, as before a collective, leaves faults to its next op.
+enum class Faults { kReported, kLeftToNextCall };
+
+// Reports the fault that a kernel of an earlier call has noted, unless `stream` is capturing.
+void report_earlier_fault(void* stream);
+// The same for the current stream of the current GPU.
+void report_earlier_fault();
+
+// Calls the `run_cpu` or `run_gpu` that a kernel family declares beside its `Params`.
+template <class Context>
+struct Device {
+  Context& context;
+  FaultSink faults;
+
+  // `first_row` is the call's row at which these parameters start.
+  template <class Params>
+  void run(Params params, [[maybe_unused]] int64_t first_row = 0) {
+    if constexpr (requires { params.faults; }) params.faults = faults.from_row(first_row);
+    if constexpr (std::is_same_v<Context, TorchCpu>) {
+      run_cpu(params, context);
+    } else {
+      run_gpu(params, context);
+    }
+  }
+};
+
+// Calls `work` with the tensor's Device, or refuses a GPU that this build cannot run on. An op does
+// so once, after its checks, even if it has nothing to run.
+template <class Work>
+void on_device_of(const Argument& tensor, Faults faults, Work work) {
+  const bool reports = faults == Faults::kReported;
+  if (kPlatform != Platform::kEmulator && tensor.device() == kCpuDevice) {
+    if (reports && has_gpu_fault()) report_earlier_fault();
+    TorchCpu cpu;
+    Device<TorchCpu> device{cpu, cpu_fault_sink()};
+    work(device);
+    if (reports) report_cpu_fault();
+  } else if constexpr (kPlatform == Platform::kCpu) {
     refuse_gpus();
   } else {
-    TorchGpu gpu(index);
-    run_gpu(params, gpu);
+    TorchGpu gpu(tensor.device());
+    if (reports && has_gpu_fault()) report_earlier_fault(gpu.stream);
+    Device<TorchGpu> device{gpu, gpu_fault_sink(tensor.device())};
+    work(device);
+    if (reports && fault_mode() == FaultMode::kWait && !is_capturing(gpu.stream)) {
+      wait_for_stream(gpu.stream);
+      report_gpu_fault(/*is_of_this_call=*/true);
+    }
   }
 }
 
-template <class Params>
-void run_on_device_of(const torch::stable::Tensor& tensor, const Params& params) {
-  run_on_device(tensor.is_cpu() ? kCpuDevice : tensor.get_device_index(), params);
+template <class Work>
+void on_device_of(const Argument& tensor, Work work) {
+  on_device_of(tensor, Faults::kReported, work);
 }
 
 }  // namespace dsa::ops

@@ -1,17 +1,20 @@
-// The metadata copy ops of ops/schemas.def.
-//
-// Serving calls them eagerly with up to 32 tensors, so reading the arguments is most of their
-// cost. They take views, which ops/arguments.h fills without building a Tensor for each.
+// The metadata copy's op.
 #pragma once
 
-#include "ops/arguments.h"
+#include <vector>
+
+#include "ops/argument.h"
 
 namespace dsa::ops {
 
-// Each reads the arguments of the op of its name, in the schema's order.
-void fused_metadata_copy_cuda(Arguments& arguments);
-void fused_metadata_copy_multi_cuda(Arguments& arguments);
-void copy_metadata(Arguments& arguments);
-void copy_metadata_flat(Arguments& arguments);
+// A size that is absent is the source's own.
+void copy_metadata(const Tensor& cache_seqlens, const Tensor& cu_seqlens_k,
+                   const Tensor& page_table, const Tensor& dsa_cache_seqlens,
+                   const Tensor& dsa_cu_seqlens_k, const OptionalTensor& seqlens_expanded,
+                   const OptionalTensor& real_page_table, const OptionalTensor& flashmla_num_splits,
+                   const OptionalTensor& flashmla_metadata, const std::vector<Tensor>& destinations,
+                   const OptionalTensor& live_lengths, int64_t page_size,
+                   std::optional<int64_t> requests, std::optional<int64_t> queries,
+                   std::optional<int64_t> table_rows, std::optional<int64_t> table_columns);
 
 }  // namespace dsa::ops

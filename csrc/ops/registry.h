@@ -8,11 +8,13 @@
 #include <cstring>
 #include <string>
 
+#include "kernels/topk/topk.h"
 #include "ops/context.h"
 #include "ops/indexer.h"
 #include "ops/metadata_copy.h"
 #include "ops/rotary.h"
 #include "ops/topk.h"
+#include "ops/upstream.h"
 #include "platform/refusal.h"
 #include "targets.h"
 
@@ -26,19 +28,21 @@ struct Op {
   void (*boxed)(StableIValue*, uint64_t, uint64_t);
 };
 
-// An op's function takes either its arguments one by one, or `Arguments` to read them from.
-template <auto kFunction>
+enum OpIndex {
+#define DSA_OP(name, arguments) name##_index,
+#include "ops/schemas.def"
+#undef DSA_OP
+};
+
+template <auto kFunction, OpIndex kIndex>
 void call_boxed(StableIValue* stack, uint64_t argument_count, uint64_t output_count) {
-  if constexpr (std::is_invocable_v<decltype(kFunction), Arguments&>) {
-    Arguments arguments(stack, argument_count);
-    kFunction(arguments);
-  } else {
-    (TORCH_BOX(kFunction))(stack, argument_count, output_count);
-  }
+  running_op = kIndex;
+  (TORCH_BOX(kFunction))(stack, argument_count, output_count);
 }
 
 inline constexpr Op kOps[] = {
-#define DSA_OP(name, arguments) {#name, #name "(" arguments ") -> ()", call_boxed<&name>},
+#define DSA_OP(name, arguments) \
+  {#name, #name "(" arguments ") -> ()", call_boxed<&name, name##_index>},
 #include "ops/schemas.def"
 #undef DSA_OP
 };
@@ -82,6 +86,22 @@ DSA_EXPORT const char* dsa_kernels_define_op(const char* op_namespace, int index
 
 // The message of the calling thread's last refusal.
 DSA_EXPORT const char* dsa_kernels_last_refusal() { return dsa::last_refusal.c_str(); }
+
+// The message of the last fault that was raised in the calling thread.
+DSA_EXPORT const char* dsa_kernels_last_fault() { return dsa::ops::last_fault.c_str(); }
+
+DSA_EXPORT void dsa_kernels_set_fault_mode(int mode, dsa::ops::FaultCounter counter) {
+  dsa::ops::set_fault_mode(dsa::ops::FaultMode(mode), counter);
+}
+
+// Reports a fault that a GPU has noted, as an op would. Returns null, or the error.
+DSA_EXPORT const char* dsa_kernels_report_fault() {
+  return dsa::ops::error_of([] { dsa::ops::report_gpu_fault(/*is_of_this_call=*/false); });
+}
+
+DSA_EXPORT uint64_t dsa_kernels_used_gpus() { return dsa::ops::used_gpus(); }
+
+DSA_EXPORT int dsa_kernels_max_k() { return dsa::topk::kMaxK; }
 
 // The GPU targets that this library has code for, separated by spaces.
 DSA_EXPORT const char* dsa_kernels_targets() { return DSA_BUILT_TARGETS; }

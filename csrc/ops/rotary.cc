@@ -2,6 +2,7 @@
 
 #include "kernels/rotary/rotary.h"
 #include "ops/context.h"
+#include "ops/overlap.h"
 
 namespace dsa::ops {
 namespace {
@@ -10,22 +11,6 @@ using rotary::kKey;
 using rotary::kQuery;
 using rotary::kValue;
 
-// What any of the ops may pass, under that op's own names.
-struct RotaryCall {
-  Argument positions = {};
-  Argument cache = {};
-  Argument query = {};
-  Argument key = {};
-  Argument query_out = {};  // Both absent for a rotation in place.
-  Argument key_out = {};
-  Argument value = {};  // The four of the fused store come together or not at all.
-  Argument k_buffer = {};
-  Argument v_buffer = {};
-  Argument slots = {};
-  int64_t head_size = 0;
-  bool is_neox = false;
-};
-
 struct HeadLayout {
   rotary::Heads heads;
   int32_t count;
@@ -33,43 +18,40 @@ struct HeadLayout {
 
 // The stride of a dimension that has one entry is arbitrary, and must not spoil alignment.
 int64_t stride_bytes(const Argument& tensor, int64_t dimension, int64_t element_bytes) {
-  return tensor->size(dimension) > 1 ? tensor->stride(dimension) * element_bytes : 0;
+  return tensor.size(dimension) > 1 ? tensor.stride(dimension) * element_bytes : 0;
 }
 
 // After its `leading` dimensions, a tensor is [heads, head_size] or [heads * head_size].
-HeadLayout read_heads(const Argument& tensor, int64_t leading, Access access,
-                      const RotaryCall& call) {
+HeadLayout read_heads(const Argument& tensor, int64_t leading, const RotaryCall& call) {
   tensor.require_device_of(call.query);
   const int64_t bytes = size_of(tensor.float_type());
   const int64_t size = call.head_size;
-  const int64_t dimensions = tensor->dim();
-  const bool is_flat = dimensions == leading + 1 && tensor->size(-1) % size == 0;
-  if (!is_flat && !(dimensions == leading + 2 && tensor->size(-1) == size)) {
+  const int64_t dimensions = tensor.dim();
+  const bool is_flat = dimensions == leading + 1 && tensor.size(-1) % size == 0;
+  if (!is_flat && !(dimensions == leading + 2 && tensor.size(-1) == size)) {
     const char* rows = leading == 2 ? "[batch, seq, " : "[rows, ";
     refuse(tensor.name(), " must be ", rows, "heads, ", size, "] or ", rows, "heads * ", size,
            "], but has shape ", tensor.shape());
   }
   tensor.require_unit_inner_stride();
-  const int64_t count = is_flat ? tensor->size(-1) / size : tensor->size(-2);
+  const int64_t count = is_flat ? tensor.size(-1) / size : tensor.size(-2);
   if (count > rotary::kMaxTokenElements / size) {
     refuse(tensor.name(), " must have at most ", rotary::kMaxTokenElements,
            " elements for each token, but has shape ", tensor.shape());
   }
-  if (access == Access::kWrite) tensor.require_distinct_elements();
-  const void* data =
-      access == Access::kWrite ? tensor->mutable_data_ptr() : tensor->const_data_ptr();
-  const int64_t head_bytes = is_flat ? size * bytes : tensor->stride(-2) * bytes;
-  return {{.data = static_cast<char*>(const_cast<void*>(data)),
+  if (tensor.is_written()) tensor.require_distinct_elements();
+  const int64_t head_bytes = is_flat ? size * bytes : tensor.stride(-2) * bytes;
+  return {{.data = tensor.data(),
            .row_bytes = stride_bytes(tensor, leading - 1, bytes),
            .head_bytes = count > 1 ? head_bytes : 0},
           static_cast<int32_t>(count)};
 }
 
-HeadLayout read_tokens(const Argument& tensor, Access access, const RotaryCall& call) {
-  const int64_t leading = call.positions->dim();
-  const HeadLayout layout = read_heads(tensor, leading, access, call);
+HeadLayout read_tokens(const Argument& tensor, const RotaryCall& call) {
+  const int64_t leading = call.positions.dim();
+  const HeadLayout layout = read_heads(tensor, leading, call);
   for (int64_t dimension = 0; dimension < leading; ++dimension) {
-    if (tensor->size(dimension) == call.positions->size(dimension)) continue;
+    if (tensor.size(dimension) == call.positions.size(dimension)) continue;
     refuse(tensor.name(), " must begin with the shape of ", call.positions.name(), ", ",
            call.positions.shape(), ", but has shape ", tensor.shape());
   }
@@ -89,12 +71,13 @@ rotary::Heads like(const Argument& tensor, const HeadLayout& layout, const Argum
 
 rotary::Indices read_indices(const Argument& indices, const RotaryCall& call) {
   indices.require_device_of(call.query);
-  const ScalarType type = indices->scalar_type();
+  const ScalarType type = indices.dtype();
   if (type != ScalarType::Int && type != ScalarType::Long) {
-    refuse(indices.name(), " must have dtype int32 or int64, but has ", indices.dtype());
+    refuse(indices.name(), " must have dtype int32 or int64, but has ",
+           dtype_name(indices.dtype()));
   }
   const bool is_int64 = type == ScalarType::Long;
-  return {.data = static_cast<const char*>(indices->const_data_ptr()),
+  return {.data = indices.data(),
           .stride_bytes = stride_bytes(indices, -1, is_int64 ? 8 : 4),
           .is_int64 = is_int64};
 }
@@ -105,21 +88,21 @@ void read_cache(const RotaryCall& call, rotary::Params& params) {
   params.cache_type = cache.float_type();
   cache.require_dimensions(2);
   cache.require_unit_inner_stride();
-  const int64_t width = cache->size(1);
+  const int64_t width = cache.size(1);
   if (width < 2 || width % 2 != 0 || width > call.head_size) {
     refuse(cache.name(), " must have an even width from 2 to the head size, ", call.head_size,
            ", but has shape ", cache.shape());
   }
   params.width = static_cast<int32_t>(width);
-  params.cache = static_cast<const char*>(cache->const_data_ptr());
-  params.cache_rows = cache->size(0);
+  params.cache = cache.data();
+  params.cache_rows = cache.size(0);
   params.cache_row_bytes = stride_bytes(cache, 0, size_of(params.cache_type));
 }
 
 rotary::Operand read_rotated(const Argument& in, const Argument& out, const RotaryCall& call) {
-  const HeadLayout layout = read_tokens(in, out ? Access::kRead : Access::kWrite, call);
+  const HeadLayout layout = read_tokens(in, call);
   rotary::Operand operand{layout.heads, layout.heads, {}, layout.count, in.float_type()};
-  if (out) operand.out = like(out, read_tokens(out, Access::kWrite, call), in, operand);
+  if (out) operand.out = like(out, read_tokens(out, call), in, operand);
   return operand;
 }
 
@@ -133,21 +116,20 @@ void read_store(const RotaryCall& call, rotary::Params& params) {
   if (!call.value) return;
   rotary::Operand& key = params.operands[kKey];
   const auto buffer = [&](const Argument& tensor) {
-    return like(tensor, read_heads(tensor, 1, Access::kWrite, call), call.key, key);
+    return like(tensor, read_heads(tensor, 1, call), call.key, key);
   };
   key.buffer = buffer(call.k_buffer);
-  params.operands[kValue] = {
-      .in = like(call.value, read_tokens(call.value, Access::kRead, call), call.key, key),
-      .out = {},
-      .buffer = buffer(call.v_buffer),
-      .heads = key.heads,
-      .type = key.type};
-  if (!call.slots->sizes().equals(call.positions->sizes())) {
+  params.operands[kValue] = {.in = like(call.value, read_tokens(call.value, call), call.key, key),
+                             .out = {},
+                             .buffer = buffer(call.v_buffer),
+                             .heads = key.heads,
+                             .type = key.type};
+  if (!call.slots.sizes().equals(call.positions.sizes())) {
     refuse(call.slots.name(), " must have the shape of ", call.positions.name(), ", ",
            call.positions.shape(), ", but has ", call.slots.shape());
   }
   params.slots = read_indices(call.slots, call);
-  params.slot_count = min(call.k_buffer->size(0), call.v_buffer->size(0));
+  params.slot_count = min(call.k_buffer.size(0), call.v_buffer.size(0));
 }
 
 rotary::Params read_call(const RotaryCall& call) {
@@ -158,14 +140,14 @@ rotary::Params read_call(const RotaryCall& call) {
   params.head_size = static_cast<int32_t>(call.head_size);
   params.is_neox = call.is_neox;
   params.positions = read_indices(call.positions, call);
-  params.tokens = call.positions->size(-1);
+  params.tokens = call.positions.size(-1);
   read_cache(call, params);
   params.operands[kQuery] = read_rotated(call.query, call.query_out, call);
   if (call.key) {
     params.operands[kKey] = read_rotated(call.key, call.key_out, call);
     if (size_of(params.operands[kKey].type) != size_of(params.operands[kQuery].type)) {
       refuse(call.key.name(), " must have a dtype as wide as that of ", call.query.name(), ", ",
-             call.query.dtype(), ", but has ", call.key.dtype());
+             dtype_name(call.query.dtype()), ", but has ", dtype_name(call.key.dtype()));
     }
   }
   read_store(call, params);
@@ -181,8 +163,8 @@ rotary::Params read_call(const RotaryCall& call) {
 
 // Positions of [batch, seq] are one run of tokens if every tensor steps evenly through them.
 // Otherwise each sequence is a run. Only rotary_embedding has this form, so it is in place.
-void run_sequences(const RotaryCall& call, rotary::Params params) {
-  const int64_t batch = call.positions->size(0);
+void run_sequences(const RotaryCall& call, rotary::Params params, auto& device) {
+  const int64_t batch = call.positions.size(0);
   const int64_t position_bytes = params.positions.is_int64 ? 8 : 4;
   const int64_t element_bytes = size_of(params.operands[kQuery].type);
   const int64_t position_step = stride_bytes(call.positions, 0, position_bytes);
@@ -206,59 +188,38 @@ void run_sequences(const RotaryCall& call, rotary::Params params) {
       if (operand.heads > 0) operand.in.data += sequence * steps[role];
       operand.out = operand.in;
     }
-    run_on_device_of(*call.query, run);
+    device.run(run, /*first_row=*/sequence * params.tokens);
   }
 }
 
-void run(const RotaryCall& call) {
-  const rotary::Params params = read_call(call);
-  const int32_t heads = params.operands[kQuery].heads + params.operands[kKey].heads;
-  if (heads == 0 || call.positions->numel() == 0) return;
-  if (call.positions->dim() == 2) return run_sequences(call, params);
-  run_on_device_of(*call.query, params);
-}
-
-// The forms that take the head size from the query.
-void run_three_dimensional(RotaryCall call) {
-  call.query.require_dimensions(3);
-  call.positions.require_dimensions(1);
-  call.head_size = call.query->size(2);
-  run(call);
+// A query or key that is rotated into its own memory is written once, as the output.
+void require_tensors_apart(const RotaryCall& call, const rotary::Params& params) {
+  const auto unless_its_own_output = [&](const Argument& in, const Argument& out, int role) {
+    return out && params.operands[role].in == params.operands[role].out ? Argument() : in;
+  };
+  require_apart(call.positions, call.cache,
+                unless_its_own_output(call.query, call.query_out, kQuery),
+                unless_its_own_output(call.key, call.key_out, kKey), call.query_out, call.key_out,
+                call.value, call.k_buffer, call.v_buffer, call.slots);
 }
 
 }  // namespace
 
-void rotary_embedding(const Tensor& positions, const Tensor& query, const OptionalTensor& key,
-                      int64_t head_size, const Tensor& cos_sin_cache, bool is_neox) {
-  if (positions.dim() != 1 && positions.dim() != 2) {
-    refuse("positions must be 1-D or 2-D, but has shape ", listed(positions.sizes()));
-  }
-  run({.positions = {"positions", positions},
-       .cache = {"cos_sin_cache", cos_sin_cache},
-       .query = {"query", query},
-       .key = {"key", key},
-       .head_size = head_size,
-       .is_neox = is_neox});
+void rotate(const RotaryCall& call) {
+  const rotary::Params params = read_call(call);
+  require_tensors_apart(call, params);
+  on_device_of(call.query, [&](auto& device) {
+    const int32_t heads = params.operands[kQuery].heads + params.operands[kKey].heads;
+    if (heads == 0 || call.positions.numel() == 0) return;
+    call.positions.dim() == 2 ? run_sequences(call, params, device) : device.run(params);
+  });
 }
 
-// The launch is dependent wherever the GPU allows, whatever `enable_pdl` says.
-void apply_rope_pos_ids_cos_sin_cache(const Tensor& q, const Tensor& k, const Tensor& q_rope,
-                                      const Tensor& k_rope, const Tensor& cos_sin_cache,
-                                      const Tensor& pos_ids, bool interleave, bool /*enable_pdl*/,
-                                      const OptionalTensor& v, const OptionalTensor& k_buffer,
-                                      const OptionalTensor& v_buffer,
-                                      const OptionalTensor& kv_cache_loc) {
-  run_three_dimensional({.positions = {"pos_ids", pos_ids},
-                         .cache = {"cos_sin_cache", cos_sin_cache},
-                         .query = {"q", q},
-                         .key = {"k", k},
-                         .query_out = {"q_rope", q_rope},
-                         .key_out = {"k_rope", k_rope},
-                         .value = {"v", v},
-                         .k_buffer = {"k_buffer", k_buffer},
-                         .v_buffer = {"v_buffer", v_buffer},
-                         .slots = {"kv_cache_loc", kv_cache_loc},
-                         .is_neox = !interleave});
+void rotate_by_query_heads(RotaryCall call) {
+  call.query.require_dimensions(3);
+  call.positions.require_dimensions(1);
+  call.head_size = call.query.size(2);
+  rotate(call);
 }
 
 void apply_rope_inplace(const Tensor& q, const Tensor& k, const Tensor& cos_sin_cache,
@@ -267,17 +228,17 @@ void apply_rope_inplace(const Tensor& q, const Tensor& k, const Tensor& cos_sin_
                         const OptionalTensor& v_buffer, const OptionalTensor& cache_loc) {
   const Argument cache("cos_sin_cache", cos_sin_cache);
   cache.require_dimensions(2);
-  if (rope_dim != 0 && rope_dim != cache->size(1)) {
-    refuse("rope_dim must be 0 or the width of cos_sin_cache, ", cache->size(1), ", but is ",
+  if (rope_dim != 0 && rope_dim != cache.size(1)) {
+    refuse("rope_dim must be 0 or the width of cos_sin_cache, ", cache.size(1), ", but is ",
            rope_dim);
   }
-  run_three_dimensional({.positions = {"positions", positions},
+  rotate_by_query_heads({.positions = {"positions", positions},
                          .cache = cache,
-                         .query = {"q", q},
-                         .key = {"k", k},
+                         .query = {"q", q, Access::kWrite},
+                         .key = {"k", k, Access::kWrite},
                          .value = {"value", value},
-                         .k_buffer = {"k_buffer", k_buffer},
-                         .v_buffer = {"v_buffer", v_buffer},
+                         .k_buffer = {"k_buffer", k_buffer, Access::kWrite},
+                         .v_buffer = {"v_buffer", v_buffer, Access::kWrite},
                          .slots = {"cache_loc", cache_loc},
                          .is_neox = is_neox});
 }

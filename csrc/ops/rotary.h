@@ -1,18 +1,30 @@
-// The rotary ops of ops/schemas.def: one kernel family under upstream's three signatures.
+// Rotary embedding's op, and the call that upstream's ops share with it.
 #pragma once
 
-#include "ops/tensor.h"
+#include "ops/argument.h"
 
 namespace dsa::ops {
 
-void rotary_embedding(const Tensor& positions, const Tensor& query, const OptionalTensor& key,
-                      int64_t head_size, const Tensor& cos_sin_cache, bool is_neox);
-void apply_rope_pos_ids_cos_sin_cache(const Tensor& q, const Tensor& k, const Tensor& q_rope,
-                                      const Tensor& k_rope, const Tensor& cos_sin_cache,
-                                      const Tensor& pos_ids, bool interleave, bool enable_pdl,
-                                      const OptionalTensor& v, const OptionalTensor& k_buffer,
-                                      const OptionalTensor& v_buffer,
-                                      const OptionalTensor& kv_cache_loc);
+// Each op passes some of these, under its own names.
+struct RotaryCall {
+  Argument positions = {};
+  Argument cache = {};
+  Argument query = {};
+  Argument key = {};
+  Argument query_out = {};  // Both absent for a rotation in place.
+  Argument key_out = {};
+  Argument value = {};  // The four of the fused store come together or not at all.
+  Argument k_buffer = {};
+  Argument v_buffer = {};
+  Argument slots = {};
+  int64_t head_size = 0;
+  bool is_neox = false;
+};
+
+void rotate(const RotaryCall& call);
+// For the ops whose query is [tokens, heads, head_size], and which so need no head size.
+void rotate_by_query_heads(RotaryCall call);
+
 void apply_rope_inplace(const Tensor& q, const Tensor& k, const Tensor& cos_sin_cache,
                         const Tensor& positions, bool is_neox, int64_t rope_dim,
                         const OptionalTensor& value, const OptionalTensor& k_buffer,

@@ -44,6 +44,12 @@ void require_recent_driver();
 // Asks the driver once a device. Refuses one that this build cannot run on.
 const DeviceInfo& query_device(int index);
 
+// Host memory that every GPU can write at the same address, for the life of the process. It may be
+// asked for during a capture.
+void* allocate_mapped_host_memory(size_t bytes);
+bool is_capturing(void* stream);
+void wait_for_stream(void* stream);
+
 class GpuContext {
  public:
   DeviceInfo device;

@@ -147,6 +147,36 @@ const DeviceInfo& query_device(int index) {
   return device.info;
 }
 
+void* allocate_mapped_host_memory(size_t bytes) {
+  void* memory = nullptr;
+  // A capture forbids allocations, unless the thread says that its own do not bear on the graph.
+#if defined(DSA_PLATFORM_ROCM)
+  hipStreamCaptureMode mode = hipStreamCaptureModeRelaxed;
+  check(hipThreadExchangeStreamCaptureMode(&mode), "relaxing the capture mode");
+  const auto status = hipHostMalloc(
+      &memory, bytes, hipHostMallocMapped | hipHostMallocPortable | hipHostMallocCoherent);
+  check(hipThreadExchangeStreamCaptureMode(&mode), "restoring the capture mode");
+#else
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  check(cudaThreadExchangeStreamCaptureMode(&mode), "relaxing the capture mode");
+  const auto status = cudaHostAlloc(&memory, bytes, cudaHostAllocMapped | cudaHostAllocPortable);
+  check(cudaThreadExchangeStreamCaptureMode(&mode), "restoring the capture mode");
+#endif
+  check(status, "allocating mapped host memory");
+  return memory;
+}
+
+bool is_capturing(void* stream) {
+  cudaStreamCaptureStatus status;
+  check(cudaStreamIsCapturing(static_cast<cudaStream_t>(stream), &status),
+        "asking about a capture");
+  return status != cudaStreamCaptureStatusNone;
+}
+
+void wait_for_stream(void* stream) {
+  check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)), "waiting for the GPU");
+}
+
 void launch(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gpu,
             const void* params) {
   grant_resources(kernel, shape, gpu.device.index);

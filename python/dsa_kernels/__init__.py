@@ -18,6 +18,7 @@ from dsa_kernels._families.rotary.functions import (
 from dsa_kernels._families.topk.functions import topk
 from dsa_kernels._runtime import tracing as _tracing
 from dsa_kernels._runtime.errors import BadValueError, UnsupportedError
+from dsa_kernels._runtime.faults import synchronize, wrong_value_counts
 from dsa_kernels.integrations.counts import call_counts
 from dsa_kernels.integrations.sglang import namespace as _namespace
 from dsa_kernels.integrations.sglang.metadata_copy import (
@@ -61,12 +62,14 @@ __all__ = [
     "install",
     "reference",
     "rotary_embedding",
+    "synchronize",
     "topk",
     "topk_transform_packed_v2",
     "topk_transform_paged",
     "topk_transform_paged_v2",
     "topk_transform_ragged_v2",
     "why_unsupported",
+    "wrong_value_counts",
 ]
 
 _tracing.register("dsa_kernels", _runtime.library.op_names)

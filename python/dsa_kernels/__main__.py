@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dsa_kernels._cli import demo, indexer_demo, info, saved_scores
 from dsa_kernels._cli.saved_scores import UnusableFile
-from dsa_kernels._topk_limits import MAX_K
+from dsa_kernels._families.topk.functions import MAX_K
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -6,14 +6,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from dsa_kernels import _check
-from dsa_kernels._families.topk import functions as _topk
-from dsa_kernels._runtime.errors import UnsupportedError, wrong_type
-from dsa_kernels._topk_limits import MAX_ROWS, MAX_WIDTH, takes_scores
+from dsa_kernels._families.topk.functions import require_k, require_taken, select
+from dsa_kernels._runtime.arguments import require_tensors, restate
+from dsa_kernels._runtime.errors import BadValueError, UnsupportedError
 
 __all__ = ["topk"]
 
-_NO_POSITION = 2**31 - 1  # Marks a missing candidate, and sorts after every position.
+_INT32_MAX = 2**31 - 1
+# Our names for the arguments of the two selections.
+_NAMES = {"offsets": "offset", "page_table": "offset"}
 
 # Newer torch deprecates the old name, and older torch lacks the new one.
 _all_gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
@@ -22,20 +23,21 @@ _all_gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
 class _Slice:
     """Local key i is global position `offset + i`."""
 
-    def __init__(self, offset: int | Tensor) -> None:
-        self.offset = offset
+    def __init__(self, offsets: Tensor) -> None:
+        self.offsets = offsets
 
     def count_below(self, lengths: Tensor) -> Tensor:
-        return lengths - self.offset
+        return lengths - self.offsets
 
-    def to_global(self, local: Tensor) -> Tensor:
-        return local + (self.offset[:, None] if isinstance(self.offset, Tensor) else self.offset)
+    def to_global(self, chosen: Tensor) -> Tensor:
+        return chosen  # The selection has added the offsets, and noted any that cannot be right.
 
 
 class _Interleave:
     """Global page p lies on rank `p % ranks`."""
 
     def __init__(self, page_size: int, rank: int, ranks: int) -> None:
+        self.offsets = None
         self.page_size = page_size
         self.first = rank * page_size
         self.period = ranks * page_size
@@ -45,30 +47,8 @@ class _Interleave:
         return lengths // self.period * self.page_size + last_round
 
     def to_global(self, local: Tensor) -> Tensor:
-        return local // self.page_size * self.period + self.first + local % self.page_size
-
-
-def _require_scores(scores: Tensor) -> None:
-    if not isinstance(scores, Tensor):
-        raise wrong_type("scores", "a tensor", scores)
-    if not takes_scores(scores):
-        raise UnsupportedError(
-            f"dsa_kernels: scores must be 2-D float32, float16 or bfloat16, with at most "
-            f"{MAX_ROWS} rows of {MAX_WIDTH} adjacent columns, but is {scores.dtype} of shape "
-            f"{list(scores.shape)} and strides {list(scores.stride())}"
-        )
-
-
-def _require_row_vector(name: str, values: object, scores: Tensor) -> None:
-    if not isinstance(values, Tensor):
-        raise wrong_type(name, "a tensor or None", values)
-    is_integer = values.dtype in (torch.int32, torch.int64)
-    if not is_integer or values.shape != scores.shape[:1] or values.device != scores.device:
-        raise UnsupportedError(
-            f"dsa_kernels: {name} must be int32 or int64 of shape [{len(scores)}] on "
-            f"{scores.device}, but is {values.dtype} of shape {list(values.shape)} on "
-            f"{values.device}"
-        )
+        positions = local // self.page_size * self.period + self.first + local % self.page_size
+        return positions.masked_fill(local < 0, -1)
 
 
 def _integer(name: str, value: int) -> int:
@@ -78,35 +58,26 @@ def _integer(name: str, value: int) -> int:
         raise UnsupportedError(f"dsa_kernels: {name} must be an integer, but is {value}") from None
 
 
-def _check_values(
-    width: int, offset: int | Tensor | None, lengths: Tensor | None, starts: Tensor | None
-) -> None:
-    if lengths is not None:
-        _check.require(lengths >= 0, "lengths", lengths, "at least 0")
-    if starts is not None:
-        inside = f"within the {width} columns of the scores"
-        _check.require((starts >= 0) & (starts <= width), "starts", starts, inside)
-    if isinstance(offset, Tensor):
-        fits = (offset >= 0) & (offset <= _NO_POSITION - width)
-        _check.require(fits, "offset", offset, f"from 0 to {_NO_POSITION - width}")
-
-
 def _layout(
-    offset: int | Tensor | None, page_size: int | None, width: int, group: dist.ProcessGroup | None
+    offset: int | Tensor | None,
+    page_size: int | None,
+    scores: Tensor,
+    group: dist.ProcessGroup | None,
 ) -> _Slice | _Interleave:
+    rows, width = scores.shape
     if offset is not None and page_size is None:
         if isinstance(offset, Tensor):
             return _Slice(offset)
         offset = _integer("offset", offset)
-        if not 0 <= offset <= _NO_POSITION - width:
+        if not 0 <= offset <= _INT32_MAX - width:
             raise UnsupportedError(
-                f"dsa_kernels: offset must be from 0 to {_NO_POSITION - width}, so that positions "
+                f"dsa_kernels: offset must be from 0 to {_INT32_MAX - width}, so that positions "
                 f"fit int32, but is {offset}"
             )
-        return _Slice(offset)
+        return _Slice(scores.new_full((rows,), offset, dtype=torch.int32))
     if page_size is not None and offset is None:
         page_size, ranks = _integer("page_size", page_size), dist.get_world_size(group)
-        if page_size < 1 or -(-width // page_size) * page_size * ranks > _NO_POSITION:
+        if page_size < 1 or -(-width // page_size) * page_size * ranks > _INT32_MAX:
             raise UnsupportedError(
                 f"dsa_kernels: page_size must be at least 1, and {ranks} ranks' pages of {width} "
                 f"keys must fit int32 positions, but it is {page_size}"
@@ -131,20 +102,21 @@ def _local_candidates(
     rows, width = scores.shape
     count = None if lengths is None else layout.count_below(lengths.long()).clamp(0, width)
     if count is not None and starts is not None:
-        count = count.minimum(width - starts).clamp(min=0)
+        # A start past the row keeps its count, for the selection to report.
+        count = torch.where(starts > width, count, count.minimum(width - starts))
     values = scores.new_empty(rows, k)
-    local = _topk.topk(scores.detach(), k, lengths=count, starts=starts, out_values=values).long()
-    positions = layout.to_global(local).masked_fill(local < 0, _NO_POSITION).int()
-    return torch.stack([positions, values.float().view(torch.int32)])
+    indices = {"lengths": count, "starts": starts, "offsets": layout.offsets}
+    chosen = select(scores.detach(), k, None, indices, out_values=values, defers_faults=True)
+    return torch.stack([layout.to_global(chosen), values.float().view(torch.int32)])
 
 
 def _merge(candidates: Tensor, k: int) -> Tensor:
     """Selects from `[ranks, 2, rows, k]`. In global order, ties again go to the lower position."""
     positions, bits = candidates.permute(1, 2, 0, 3).contiguous().flatten(2)
-    positions, order = positions.sort()
+    order = (positions.long() & 0xFFFFFFFF).argsort()  # As unsigned, so that -1 comes last.
     values = bits.gather(1, order).view(torch.float32)
-    counts = (positions != _NO_POSITION).sum(1, dtype=torch.int32)
-    return _topk.topk(values, k, lengths=counts, page_table=positions)
+    counts = (positions != -1).sum(1, dtype=torch.int32)
+    return select(values, k, None, {"lengths": counts, "page_table": positions.gather(1, order)})
 
 
 def topk(
@@ -164,18 +136,23 @@ def topk(
     page of `page_size` keys whose number is this rank modulo the group's size. `lengths` are
     global: positions from `lengths[r]` on are ignored. Every rank passes the same rows and k.
     """
-    _require_scores(scores)
-    _topk.require_k("k", k)
+    offsets = offset if isinstance(offset, Tensor) else None
+    require_tensors({"scores": scores}, {"lengths": lengths, "starts": starts})
+    require_k("k", k)
     if dist.get_rank(group) < 0:
         raise UnsupportedError("dsa_kernels: group must include the calling rank")
-    row_offsets = offset if isinstance(offset, Tensor) else None
-    for name, values in (("offset", row_offsets), ("lengths", lengths), ("starts", starts)):
-        if values is not None:
-            _require_row_vector(name, values, scores)
-    layout = _layout(offset, page_size, scores.shape[1], group)
-    if _check.ENABLED:
-        _check_values(scores.shape[1], offset, lengths, starts)
-    ours = _local_candidates(scores, k, layout, lengths, starts)
+    require_taken(
+        scores,
+        {"lengths": lengths, "starts": starts, "offsets": offsets},
+        defers_faults=True,
+        names=_NAMES,
+    )
+    ours = _local_candidates(scores, k, _layout(offset, page_size, scores, group), lengths, starts)
     candidates = ours.new_empty(dist.get_world_size(group), *ours.shape)
+    # No fault is raised before this, or the other ranks would wait here for this one.
     _all_gather(candidates.flatten(0, 1), ours, group=group)
-    return _merge(candidates, k)
+    try:
+        return _merge(candidates, k)
+    except BadValueError as error:
+        restate(error, _NAMES, {"starts": starts, "offsets": offsets})
+        raise

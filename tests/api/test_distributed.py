@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from dsa_kernels import BadValueError, _check, distributed, reference
+from dsa_kernels import distributed, reference
 from helpers.sweeps import sweep
 
 WIDTH = 9001
@@ -134,14 +134,14 @@ def test_nccl_with_one_rank(tmp_path):
         ({"offset": 0, "page_size": 64}, "either offset"),
         ({"offset": -1}, "offset must be from 0"),
         ({"offset": 2**31 - 9}, "offset must be from 0"),
-        ({"offset": torch.zeros(2)}, "offset must be int32 or int64"),
+        ({"offset": torch.zeros(2)}, "offset must have dtype int32"),
         ({"offset": 2.5}, "offset must be an integer"),
         ({"page_size": 64.0}, "page_size must be an integer"),
         ({"page_size": torch.tensor(1.5)}, "page_size must be an integer"),
         ({"offset": 0, "scores": torch.zeros(9).expand(2**40, 9)}, "at most 2097152 rows"),
         ({"page_size": 0}, "page_size must be at least 1"),
         ({"page_size": 2**31}, "must fit int32"),
-        ({"offset": 0, "lengths": torch.tensor([9])}, r"lengths must be .* of shape \[2\]"),
+        ({"offset": 0, "lengths": torch.tensor([9])}, "lengths must have size 2"),
         ({"offset": 0, "starts": torch.zeros(2, 1).int()}, "starts must be"),
         ({"offset": 0, "k": 2049}, "k must be from 1 to 2048"),
         ({"offset": 0, "scores": torch.zeros(9)}, "scores must be 2-D"),
@@ -150,20 +150,3 @@ def test_nccl_with_one_rank(tmp_path):
 def test_bad_arguments_are_named(arguments, message, tmp_path):
     with process_group("gloo", tmp_path), pytest.raises(ValueError, match=message):
         distributed.topk(**{"scores": torch.zeros(2, 9), "k": 4, **arguments})
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ({"offset": torch.tensor([0, -1])}, "offset must be from 0 .* row 1"),
-        ({"offset": torch.tensor([2**31 - 9, 0])}, "offset must be from 0 .* row 0"),
-        ({"offset": 0, "lengths": torch.tensor([9, -1])}, "lengths must be at least 0"),
-        ({"offset": 0, "starts": torch.tensor([10, 0])}, "starts must be within"),
-    ],
-)
-def test_check_mode_finds_bad_values(arguments, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(_check, "ENABLED", True)
-    with process_group("gloo", tmp_path):
-        assert distributed.topk(torch.zeros(1, 2), 3, offset=5).tolist() == [[5, 6, -1]]
-        with pytest.raises(BadValueError, match=message):
-            distributed.topk(torch.zeros(2, 9), 4, **arguments)

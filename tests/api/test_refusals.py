@@ -114,9 +114,7 @@ ALLOCATING = {
 
 
 @pytest.mark.parametrize("wrapper", ALLOCATING)
-@pytest.mark.parametrize("is_checking", [False, True])
-def test_a_refused_call_allocates_nothing_large(wrapper, is_checking, monkeypatch):
-    monkeypatch.setattr(dsa_kernels._check, "ENABLED", is_checking)
+def test_a_refused_call_allocates_nothing_large(wrapper):
     lengths = torch.ones(MANY, dtype=torch.int32)
     for scores, vector, message in [
         (repeated(MANY), lengths, "must be 2-D"),
@@ -133,9 +131,7 @@ def test_a_refused_call_allocates_nothing_large(wrapper, is_checking, monkeypatc
             ALLOCATING[wrapper](scores, vector)
 
 
-@pytest.mark.parametrize("is_checking", [False, True])
-def test_no_other_argument_is_refused_after_the_allocation(is_checking, monkeypatch):
-    monkeypatch.setattr(dsa_kernels._check, "ENABLED", is_checking)
+def test_no_other_argument_is_refused_after_the_allocation():
     scores, lengths = repeated(MANY, 4), torch.full((MANY,), -1, dtype=torch.int32)
     table, fused = TABLE.expand(MANY, 4), dsa_kernels.fast_topk_transform_fused
     for name, call in [
@@ -146,7 +142,7 @@ def test_no_other_argument_is_refused_after_the_allocation(is_checking, monkeypa
         ("page_table", lambda: dsa_kernels.topk(scores, K, page_table=TABLE)),
         ("table_rows", lambda: dsa_kernels.topk(scores, K, table_rows=lengths)),
         ("lengths", lambda: dsa_kernels.fast_topk_v2(scores, lengths[:1].expand(MANY), K)),
-        ("src_page_table", lambda: fused(scores, lengths, TABLE.long(), BOUNDS, K)),
+        ("page_table_size_1", lambda: fused(scores, lengths, TABLE.long(), BOUNDS, K)),
         ("cu_seqlens_q", lambda: fused(scores, lengths, TABLE, BOUNDS[:1], K)),
         ("out_values", lambda: dsa_kernels.topk(scores, K, out_values=scores)),
         ("out_positions", lambda: dsa_kernels.topk(scores, K, out_positions=table)),

@@ -11,6 +11,7 @@ import torch
 from filelock import FileLock
 
 from dsa_kernels import _runtime, why_unsupported
+from dsa_kernels._runtime import faults
 from dsa_kernels._runtime.native import Library
 from helpers import ROOT
 
@@ -53,6 +54,7 @@ class Backend:
         with (
             mock.patch.multiple(_runtime, ops=ops, library=library),
             library.limit_devices(self.cluster_blocks, self.shared_bytes),
+            faults.mode(faults.current_mode()),  # A fault that is left over fails the test.
         ):
             yield self
 

@@ -1,4 +1,4 @@
-"""What the indexer refuses, and what check mode finds."""
+"""What the indexer refuses."""
 
 from dataclasses import replace
 
@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import dsa_kernels
-from dsa_kernels import BadValueError, UnsupportedError
+from dsa_kernels import UnsupportedError
 from helpers.backends import BACKENDS
-from helpers.indexer_batches import POISON, make_batch, needs_gpu, on_each_device
+from helpers.indexer_batches import POISON, make_batch, needs_gpu
 
 K = 8
 
@@ -50,12 +50,8 @@ WRONG_INPUTS = [
 ]
 
 
-@pytest.mark.parametrize("is_checking", [False, True])
 @pytest.mark.parametrize(("name", "spoil", "message"), WRONG_INPUTS)
-def test_a_wrong_input_is_named_and_nothing_is_written(
-    name, spoil, message, is_checking, monkeypatch
-):
-    monkeypatch.setattr(dsa_kernels._check, "ENABLED", is_checking)
+def test_a_wrong_input_is_named_and_nothing_is_written(name, spoil, message):
     batch = small_batch()
     batch = replace(batch, **{name: spoil(getattr(batch, name))})
     scores, winners = torch.full((4, 192), float(POISON)), torch.full((4, K), POISON).int()
@@ -124,41 +120,3 @@ def test_any_other_gpu_is_refused_and_keeps_its_topk(other):
                 call()
         assert dsa_kernels.topk(batch.weights, 1).flatten().equal(batch.weights.argmax(1).int())
     assert (out == POISON).all()
-
-
-@on_each_device
-@pytest.mark.parametrize(
-    ("name", "index", "value", "message"),
-    [
-        ("lengths", 1, -1, "at least 0, but is -1 in row 1"),
-        ("lengths", 3, 193, "at most the page table's 192 slots, but is 193 in row 3"),
-        ("lengths", 0, 2**32 + 5, "at most the page table's 192 slots, but is 4294967301"),
-        ("page_table", (1, 1), 5, "one of the cache's 5 pages .* but is 5 in row 3"),
-        ("page_table", (1, 1), 5, r"one of the cache's 5 pages .* reads page_table\[1, 1\]"),
-        ("page_table", (0, 0), -1, "one of the cache's 5 pages .* but is -1 in row 0"),
-        ("page_table", (0, 1), 2**32, "one of the cache's 5 pages"),
-        ("cu_seqlens_q", 2, 5, "from 0 to the 4 rows of q, but is 5 in entry 2"),
-        ("cu_seqlens_q", 2, 2, "in ascending order"),
-    ],
-)
-def test_check_mode_finds_a_wild_value(device, name, index, value, message, monkeypatch):
-    batch = small_batch(device)
-    wild = getattr(batch, name).long()
-    wild[index] = value
-    batch = replace(batch, **{name: wild})
-    batch.topk(K)
-    monkeypatch.setattr(dsa_kernels._check, "ENABLED", True)
-    for call in (batch.scores, lambda: batch.topk(K)):
-        with pytest.raises(BadValueError, match=f"{name} must be {message}"):
-            call()
-
-
-def test_check_mode_passes_padding_and_finds_a_wild_offset(monkeypatch):
-    batch = small_batch()
-    batch.cu_seqlens_q[2], batch.lengths[3] = 3, -7
-    expected = batch.topk(K)
-    monkeypatch.setattr(dsa_kernels._check, "ENABLED", True)
-    assert torch.equal(batch.topk(K, offsets=torch.zeros(4).int()), expected)
-    for offset in (-1, 2**31 - 50):
-        with pytest.raises(BadValueError, match="offsets must be such that"):
-            batch.topk(K, offsets=torch.full((4,), offset))

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import dsa_kernels
-from dsa_kernels import _check
 from dsa_kernels._runtime import switches
 from dsa_kernels.integrations import counts
 from dsa_kernels.integrations.hook import FunctionHook
@@ -87,10 +86,12 @@ def test_a_refusal_is_known_whatever_its_words():
     assert hooked(later_release, refusing)(SCORES, LENGTHS, 2) == "original"
 
 
-def test_a_failed_value_check_reaches_the_caller(monkeypatch):
-    monkeypatch.setattr(_check, "ENABLED", True)
+def test_a_wrong_value_is_not_handed_back():
+    def wrong(score, lengths, topk):
+        raise dsa_kernels.BadValueError("row 0")
+
     with pytest.raises(ValueError, match="row 0"):
-        hooked(later_release)(SCORES, LENGTHS + 1, 2)
+        hooked(later_release, wrong)(SCORES, LENGTHS, 2)
 
 
 def test_a_hooked_function_compiles_whole_and_once():

@@ -132,6 +132,7 @@ def test_no_destinations(arena):
     arena.require_like_reference(lambda: dsa_kernels.copy_metadata(source, []), source, [])
 
 
+@pytest.mark.usefixtures("wild_values")
 def test_live_prefixes(arena):
     lengths = [-(2**31), -1, 0, 1, 64, 65, 1024, 1299, 1300, 1301, 2**31 - 1]
     source = arena.source(len(lengths), 1300)
@@ -177,6 +178,7 @@ layouts = st.just({}) | st.fixed_dictionaries(
     database=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
+@pytest.mark.usefixtures("wild_values")
 @given(data=st.data())
 def test_any_shapes_strides_and_lengths(backend, data):
     arena = Arena(backend.device)
@@ -218,6 +220,7 @@ def test_side_stream():
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("wild_values")
 def test_graph_of_chained_copies_follows_new_lengths():
     """Each copy reads what the one before it wrote, which an early start would miss."""
     arena = Arena("cuda")

@@ -97,23 +97,14 @@ def test_missing_fields(arena):
     refuses(arena, "seqlens_expanded_src must be given when", copy_single, source, destination, 1)
     half = source._replace(flashmla_metadata=None)
     refuses(arena, "flashmla_metadata_src must be given when", copy_single, half, destination)
-    message = "real_page_table must be given in each of the 2 destinations"
+    message = "destinations[1].real_page_table must be given when source.real_page_table is"
     refuses(arena, message, dsa_kernels.copy_metadata, source, [destination, bare])
 
 
-@pytest.mark.parametrize(
-    ("tensors", "fields", "message"),
-    [
-        (10, 0b11110, "fields must have the lowest 5 of its 9 bits set, but is 30"),
-        (10, -1, "fields must have"),
-        (10, 0b1000011111, "fields must have"),
-        (11, 0b11111, "destinations must have equally many tensors for each of its 5 fields"),
-    ],
-)
-def test_a_flat_list_that_its_fields_do_not_describe(arena, tensors, fields, message):
-    source, destination = arena.source(2, 64), arena.metadata(2, 64)
-    arguments = (*source, [destination.cache_seqlens] * tensors, fields, None, 1)
-    refuses(arena, message, _runtime.call, "copy_metadata_flat", *arguments)
+def test_a_list_that_is_no_whole_number_of_destinations(arena):
+    source, destination = arena.source(2, 64, flashmla=False), arena.metadata(2, 64)
+    message = "destinations must have a multiple of 6 tensors, as the source has so many, but has 5"
+    refuses(arena, message, _runtime.call, "copy_metadata", *source, [*destination[:5]])
 
 
 def test_what_is_no_list_of_metadata():
@@ -236,11 +227,7 @@ def test_a_profile_shows_every_form():
         copy_multi(source, destinations)
         dsa_kernels.copy_metadata(source, destinations)
         dsa_kernels.bind_metadata_copy(destinations)(source)
-    assert [event.name for event in profile.events() if "dsa_kernels" in event.name] == [
-        "dsa_kernels::fused_metadata_copy_cuda",
-        "dsa_kernels::fused_metadata_copy_multi_cuda",
-        *["dsa_kernels::copy_metadata_flat"] * 2,
-    ]
+    assert sum("dsa_kernels" in event.name for event in profile.events()) == 4
 
 
 @pytest.mark.parametrize(

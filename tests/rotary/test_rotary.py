@@ -70,6 +70,7 @@ def test_widths(memory, is_neox, dtype, head, width):
 @each_dtype
 @pytest.mark.parametrize("is_stored", [False, True], ids=["in_place", "stored"])
 @pytest.mark.parametrize("share", range(3), ids=["half_vector", "vector", "many_heads"])
+@pytest.mark.usefixtures("wild_values")
 def test_any_bits_at_each_share_of_a_thread(backend, is_neox, dtype, is_stored, share):
     """NaNs, infinities and denormals, at a size for each choice in kernels/rotary/tuning.h."""
     memory = Memory(backend.device, any_bits=True)
@@ -142,6 +143,7 @@ def test_mixed_dtypes(memory, types):
 
 
 @pytest.mark.parametrize("rows", [0, 16])
+@pytest.mark.usefixtures("wild_values")
 def test_indices_out_of_range(memory, rows):
     q, k = memory.tensor((7, 2, 64), BF16), memory.tensor((7, 1, 64), BF16)
     positions = memory.indices([15, 16, 2**31, -1, 2**32 + 1, -(2**63), 0])
@@ -188,6 +190,7 @@ def test_positions_with_a_batch_dimension(memory, batch, seq, layout):
 @each_style
 @pytest.mark.parametrize("width", [64, 32, 6])
 @pytest.mark.parametrize("is_in_place", [True, False])
+@pytest.mark.usefixtures("wild_values")
 def test_pos_ids_op(memory, is_neox, width, is_in_place):
     q, k = memory.tensor((4, 5, 64), BF16), memory.tensor((4, 2, 64), BF16)
     outputs = (q, k) if is_in_place else [memory.tensor(each.shape, BF16) for each in (q, k)]
@@ -230,6 +233,7 @@ def test_tokens_more_than_2_to_the_31_elements_apart(memory):
     database=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
+@pytest.mark.usefixtures("wild_values")
 @given(data=st.data())
 def test_any_bits_shapes_and_strides(backend, data):
     draw = data.draw
@@ -295,6 +299,7 @@ def test_side_stream():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("tokens", [2, 2000])
+@pytest.mark.usefixtures("wild_values")
 def test_graph_of_chained_rotations_follows_new_positions(tokens):
     """Each rotation reads what the one before it wrote, which an early start would miss."""
     memory = Memory("cuda")

@@ -1,13 +1,12 @@
 """Each refusal names its argument and comes before any write."""
 
 import re
-from unittest import mock
 
 import pytest
 import torch
 
 import dsa_kernels
-from dsa_kernels import _check, _runtime
+from dsa_kernels import _runtime
 from helpers.rotary_cases import Memory
 
 
@@ -97,27 +96,3 @@ def test_mixed_devices(name):
     arguments[name] = arguments[name].cpu()
     message = f"{name} must be on the device of q (cuda:0), but is on cpu"
     refuses(memory, message, _runtime.ops.apply_rope_inplace, **arguments)
-
-
-@mock.patch.object(_check, "ENABLED", True)
-def test_check_mode_names_the_token(memory):
-    q, k, cache, positions, _, _, *store = valid(memory).values()
-    fused = dsa_kernels.FusedSetKVBufferArg(*store)
-
-    def apply_rope():
-        dsa_kernels.apply_rope_with_cos_sin_cache_inplace(
-            q, k, cache, positions, is_neox=True, fused_args=fused
-        )
-
-    apply_rope()
-    before = memory.snapshot()
-    fused.cache_loc[1] = -1
-    with pytest.raises(ValueError, match=r"cache_loc .* 8 rows of k_buffer, but is -1 in token 1"):
-        apply_rope()
-    positions[2] = 16
-    message = r"positions .* 16 rows of cos_sin_cache, but is 16 in token 2"
-    with pytest.raises(ValueError, match=message):
-        apply_rope()
-    with pytest.raises(ValueError, match=message):
-        dsa_kernels.rotary_embedding(positions, q, k, 128, cache)
-    assert torch.equal(memory.snapshot(), before)

@@ -9,7 +9,8 @@ from helpers.topk_checks import MAX_ROWS, MAX_WIDTH, POISON, K
 
 # Each op's parameters in order, as name:role.
 OPS = {
-    "topk": "scores:scores out:out lengths:vector starts:vector",
+    "topk": "scores:scores out:out lengths:vector starts:vector page_table:table "
+    "page_size:page_size table_rows:vector out_positions:out",
     "fast_topk": "score:scores indices:out lengths:vector row_starts:vector",
     "fast_topk_transform_fused": "score:scores lengths:vector dst_page_table:out "
     "src_page_table:table cu_seqlens_q:bounds row_starts:vector",
@@ -17,10 +18,6 @@ OPS = {
     "topk_indices_offset:vector row_starts:vector",
     "deepseek_v4_topk_transform_512": "scores:scores seq_lens:vector page_table:table "
     "page_indices:out page_size:page_size raw_indices:out",
-    "paged_topk": "scores:scores seq_lens:vector page_tables:table out_page_indices:out "
-    "page_size:page_size out_raw_indices:out row_starts:vector row_to_batch:vector",
-    "ragged_topk": "scores:scores seq_lens:vector out_offsets:vector out_indices:out "
-    "row_starts:vector",
 }
 
 
@@ -71,7 +68,7 @@ FAULTS = {
 
 
 def roles_of(op):
-    return dict(parameter.split(":") for parameter in OPS[op].split())
+    return dict(parameter.split(":") for parameter in (OPS | FUNCTIONS)[op].split())
 
 
 def good_arguments(op, device):
@@ -123,19 +120,44 @@ def test_none_for_a_required_tensor(backend, name):
 
 
 def test_arguments_that_disagree(backend):
-    good = good_arguments("paged_topk", backend.device)
+    good = good_arguments("topk", backend.device)
     for changes, message in [
         (
-            {"out_raw_indices": good["out_raw_indices"][:, :3].contiguous()},
-            "out_raw_indices must have the shape of out_page_indices",
+            {"out_positions": good["out_positions"][:, :3].contiguous()},
+            "out_positions must have the shape of out",
         ),
         (
-            {"page_tables": good["page_tables"][:2], "row_to_batch": None},
-            "page_tables must have a row for each of the 3 rows",
+            {"page_table": good["page_table"][:2], "table_rows": None},
+            "page_table must have a row for each of the 3 rows",
         ),
-        ({"page_tables": None}, "row_to_batch must be None when page_tables is None"),
+        ({"page_table": None}, "table_rows must be None when page_table is None"),
+        ({"cu_seqlens_q": good["lengths"]}, "cu_seqlens_q must be None when table_rows is given"),
+        ({"before_conversion": True}, "before_conversion must be False when out is given"),
     ]:
-        assert_refused("paged_topk", {**good, **changes}, message)
+        assert_refused("topk", {**good, **changes}, message)
+
+
+# The functions whose names for their arguments are not their op's.
+FUNCTIONS = {
+    "topk_transform_paged": "scores:scores seq_lens:vector page_tables:table out_page_indices:out "
+    "page_size:page_size out_raw_indices:out",
+    "topk_transform_packed_v2": "scores:scores seq_lens:vector page_tables:table "
+    "out_page_indices:out page_size:page_size row_starts:vector row_to_batch:vector",
+    "topk_transform_ragged_v2": "scores:scores seq_lens:vector out_offsets:vector out_indices:out "
+    "row_starts:vector",
+}
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_a_function_is_refused_in_its_own_words(function):
+    good, call = good_arguments(function, "cpu"), getattr(dsa_kernels, function)
+    for name, role in roles_of(function).items():
+        for spoil, message in FAULTS[role]:
+            with pytest.raises(dsa_kernels.UnsupportedError, match=f": {name} {message}"):
+                call(**{**good, name: spoil(good[name])})
+        if name in ("scores", "seq_lens", "out_page_indices", "out_offsets", "out_indices"):
+            with pytest.raises(dsa_kernels.UnsupportedError, match=f": {name} must be a tensor"):
+                call(**{**good, name: None})
 
 
 @pytest.mark.parametrize("k", [0, -1, K + 1])

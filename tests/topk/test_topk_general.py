@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import dsa_kernels
-from dsa_kernels import BadValueError, UnsupportedError, _check, reference
+from dsa_kernels import UnsupportedError, reference
 from dsa_kernels._families.sample import bits as bits_of
 from dsa_kernels._families.topk.hard_rows import DTYPES, INF, make_row
 from helpers.sweeps import sweep
-from helpers.topk_checks import POISON, Batch, K, Output, int32
+from helpers.topk_checks import POISON, Batch, Output, int32
 
 SCORES = [[0.5, 3.0, 2.0, 3.0, 1.0], [4.0, 1.0, 2.0, 0.0, 9.0]]
 TABLE = [[7, 2, 5], [4, 0, 1], [3, 6, 8]]
@@ -90,8 +90,8 @@ def test_without_lengths_a_table_does_not_lengthen_the_row(backend):
         ({"page_table": int32(TABLE)[:1]}, "page_table must have a row for each"),
         ({"page_table": torch.zeros(2, 9)}, "page_table must have dtype int32"),
         ({"offsets": torch.tensor([0])}, "offsets must have size 2"),
-        ({"out_positions": int32([[0] * 4] * 2)}, "out_positions must have the shape of out"),
-        ({"out_values": torch.zeros(2, 4)}, "out_values must have the shape of out"),
+        ({"out_positions": int32([[0] * 4] * 2)}, "out_positions must have k = 3 columns"),
+        ({"out_values": torch.zeros(2, 4)}, "out_values must have k = 3 columns"),
         ({"out_values": torch.zeros(2, 3).half()}, "out_values must have the dtype of scores"),
         ({"out_values": torch.zeros(3).expand(2, 3)}, "out_values must not repeat elements"),
         ({"out_values": torch.zeros(3, 2).t()}, "out_values must have stride 1"),
@@ -102,19 +102,3 @@ def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(UnsupportedError, match=message):
         dsa_kernels.topk(torch.tensor(SCORES), 3, out=out, **arguments)
     assert out.eq(POISON).all()
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ({"offsets": torch.tensor([0, 2**32])}, f"offsets .* is {2**32} in row 1"),
-        ({"page_table": int32(TABLE)}, "page table's 3 slots, but is 5 in row 0"),
-        ({"page_table": torch.tensor([[0], [2**32]]), "page_size": 8}, "page_table .* row 1"),
-        ({"page_table": int32([[0]]), "page_size": 8, "table_rows": int32([0, 1])}, "table_rows"),
-        ({"lengths": int32([5, 6]), "out_values": torch.zeros(2, K)}, "lengths .* 6 in row 1"),
-    ],
-)
-def test_check_mode(arguments, message, monkeypatch):
-    monkeypatch.setattr(_check, "ENABLED", True)
-    with pytest.raises(BadValueError, match=message):
-        dsa_kernels.topk(torch.tensor(SCORES), K, **arguments)

@@ -34,8 +34,9 @@ void run_cpu(const Params& params, const CpuContext& cpu) {
       for (int64_t piece = begin; piece < end; ++piece) {
         const auto row = static_cast<int32_t>(piece / pieces_per_row);
         const auto first = static_cast<int32_t>(piece % pieces_per_row * kPieceColumns);
-        const int32_t columns =
-            min(columns_to_copy(region, params.live_lengths, row) - first, kPieceColumns);
+        const int32_t columns = min(
+            columns_to_copy(region, params.live_lengths, row, params.faults, first == 0) - first,
+            kPieceColumns);
         for (int d = 0; columns > 0 && d < params.destination_count; ++d) {
           copy_piece(region.source, region.destinations[d], row, first, columns);
         }

@@ -19,6 +19,7 @@ struct LaunchPlan {
   uint32_t first_block[kMaxRegions];  // Past the grid for an unused region.
   LiveLengths live_lengths;
   RegionPlan regions[kMaxRegions];
+  FaultSink faults;
 };
 
 // Where a thread starts in each matrix, and the columns from there to the end of its piece.
@@ -84,7 +85,8 @@ void copy_regions(const LaunchPlan<kDestinations> plan) {
   int32_t columns = region.columns;
   if (region.tokens_per_column != 0) {
     wait_for_prior_kernels();
-    columns = columns_to_copy(region, plan.live_lengths, row);
+    columns = columns_to_copy(region, plan.live_lengths, row, plan.faults,
+                              first == 0 && threadIdx.x % kPieceThreads == 0);
   }
 
   // A whole, aligned piece goes in vectors, and any other element by element.
@@ -117,6 +119,7 @@ template <int kDestinations, int kVectors>
 void launch_pieces(const Params& params, GpuContext& gpu) {
   LaunchPlan<kDestinations> plan{};
   plan.live_lengths = params.live_lengths;
+  plan.faults = params.faults;
   for (uint32_t& first_block : plan.first_block) first_block = UINT32_MAX;
 
   uint32_t blocks = 0;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "platform/context.h"
-#include "platform/scalar.h"
+#include "platform/faults.h"
 
 namespace dsa::metadata_copy {
 
@@ -18,6 +18,8 @@ struct Matrix {
   int32_t* data;  // The region's first element.
   int64_t row_stride;
   int64_t column_stride;
+
+  bool operator==(const Matrix&) const = default;
 };
 
 // Never empty. A vector is one row.
@@ -40,14 +42,21 @@ struct Params {
   int destination_count;
   LiveLengths live_lengths;
   Region<kMaxDestinations> regions[kMaxRegions];
+  FaultSink faults;
 };
 
+// A live length past the row is cut. It is also a fault, which the caller notes if `notes`.
 template <int kDestinations>
 DSA_HOST_DEVICE int32_t columns_to_copy(const Region<kDestinations>& region,
-                                        const LiveLengths& lengths, int32_t row) {
+                                        const LiveLengths& lengths, int32_t row,
+                                        const FaultSink& faults, bool notes) {
   if (region.tokens_per_column == 0) return region.columns;
   const uint32_t tokens = max(lengths.data[row * lengths.stride], 0);
-  return min<uint32_t>(ceil_div<uint32_t>(tokens, region.tokens_per_column), region.columns);
+  const uint32_t columns = ceil_div<uint32_t>(tokens, region.tokens_per_column);
+  if (columns <= static_cast<uint32_t>(region.columns)) return columns;
+  if (notes)
+    faults.note(Fault::kLiveLength, row, tokens, region.columns * region.tokens_per_column);
+  return region.columns;
 }
 
 void run_cpu(const Params& params, const CpuContext& cpu);

@@ -65,6 +65,11 @@ void process_tokens(const Params& params, int64_t begin, int64_t end) {
         widen<Element>(params.cache + position * params.cache_row_bytes, params.width,
                        angles.data());
       });
+    } else {
+      note_outside(params.faults, Fault::kPosition, token, position, params.cache_rows);
+    }
+    if (params.slots.data && !is_within(params.slots[token], params.slot_count)) {
+      note_outside(params.faults, Fault::kSlot, token, params.slots[token], params.slot_count);
     }
     for (const Operand& operand : params.operands) {
       visit_float_type(operand.type, [&]<class Element>(Element) {

@@ -56,6 +56,7 @@ struct LaunchPlan {
   Heads buffers[kRoles];
   Indices slots;
   int64_t slot_count;
+  FaultSink faults;
 };
 
 template <class Element, class HeadChunk, int kHeads, int kPairs>
@@ -132,6 +133,8 @@ void rotary_heads(const LaunchPlan plan) {
     } else {
       rotate_all<Float16>(chunks, angles);
     }
+  } else if (group == 0 && chunk == 0) {
+    note_outside(plan.faults, Fault::kPosition, token, position, plan.cache_rows);
   }
 
   if constexpr (kIsInPlace) {
@@ -140,6 +143,8 @@ void rotary_heads(const LaunchPlan plan) {
     if (to_out) store_all(chunks, heads, to_out, out.head_bytes, gap);
     if (is_within(slot, plan.slot_count)) {
       store_all(chunks, heads, to_slot_0 + slot * buffer.row_bytes, buffer.head_bytes, gap);
+    } else if (first_head == 0 && chunk == 0) {
+      note_outside(plan.faults, Fault::kSlot, token, slot, plan.slot_count);
     }
   }
 }
@@ -196,6 +201,7 @@ LaunchPlan make_plan(const Params& params, int64_t first, int pairs, int heads_p
   plan.sine_offset = params.width / 2 * size_of(params.cache_type);
   plan.slots = from_first(params.slots, params.slots.stride_bytes);
   plan.slot_count = params.slot_count;
+  plan.faults = params.faults.from_row(first);
 
   const int64_t per_token = plan.groups_per_token.value * plan.chunks_per_head.value;
   plan.threads = min(params.tokens - first, kMaxThreads / per_token) * per_token;

@@ -2,11 +2,11 @@
 //
 // Pair i of a head is its elements (i, i + width / 2) in the neox style, else (2i, 2i + 1). A token
 // whose position is outside the cache is not rotated, and one whose slot is outside the buffers is
-// not stored.
+// not stored. Both are faults, but for the slot -1 of padding.
 #pragma once
 
 #include "platform/context.h"
-#include "platform/scalar.h"
+#include "platform/faults.h"
 
 namespace dsa::rotary {
 
@@ -68,10 +68,19 @@ struct Params {
 
   Indices slots;
   int64_t slot_count = 0;
+
+  FaultSink faults;
 };
 
 DSA_HOST_DEVICE bool is_within(int64_t index, int64_t count) {
   return static_cast<uint64_t>(index) < static_cast<uint64_t>(count);
+}
+
+// Notes an index that is not within `count`.
+DSA_HOST_DEVICE void note_outside(const FaultSink& faults, Fault fault, uint32_t token,
+                                  int64_t index, int64_t count) {
+  if (fault == Fault::kSlot && index == -1) return;
+  faults.note(fault, token, index, static_cast<uint32_t>(min<int64_t>(count, UINT32_MAX)));
 }
 
 struct Pair {

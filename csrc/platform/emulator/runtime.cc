@@ -22,6 +22,10 @@ const DeviceInfo& query_device(int) {
   return device;
 }
 
+void* allocate_mapped_host_memory(size_t bytes) { return operator new(bytes); }
+bool is_capturing(void*) { return false; }
+void wait_for_stream(void*) {}
+
 int resident_clusters(KernelHandle&, const LaunchShape& shape, const GpuContext& gpu) {
   if (shape.cluster_blocks > gpu.device.max_cluster_blocks) return 0;
   return gpu.device.multiprocessors / shape.cluster_blocks * 2;  // Two blocks to a multiprocessor.

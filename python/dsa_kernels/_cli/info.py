@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import torch
 
-from dsa_kernels import _check, _families
-from dsa_kernels._runtime import library, switches
+from dsa_kernels import _families
+from dsa_kernels._runtime import faults, library, switches
 from dsa_kernels.integrations.sglang import indexer_support
 from dsa_kernels.integrations.sglang import plugin as sglang_plugin
 from dsa_kernels.integrations.vllm import plugin as vllm_plugin
@@ -140,7 +140,7 @@ def report() -> str:
         "sglang-kernel": [upstream or "not installed"],
         "SGLang": _server(_SGLANG, can_use_gpus),
         "vLLM": _server(_VLLM, can_use_gpus),
-        "value checks": ["on" if _check.ENABLED else "off (DSA_KERNELS_CHECK=1 turns them on)"],
+        "wrong values": [faults.current_mode()],
     }
     return "\n".join(
         f"{label if index == 0 else '':<15}{value}"

@@ -1,18 +1,22 @@
 """Loads the compiled library, defines its ops, and calls them."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from dsa_kernels._runtime import native
-from dsa_kernels._runtime.errors import UnsupportedError
+from dsa_kernels._runtime import autograd, native
+from dsa_kernels._runtime.arguments import restate
+from dsa_kernels._runtime.errors import BadValueError, UnsupportedError
 
 library = native.load(Path(__file__).parents[1])
 library.define("dsa_kernels", library.op_names)
 
 # `call` reads this and `library` each time, so that tests can point them at the emulator.
 ops = torch.ops.dsa_kernels
+for _name in library.op_names:
+    autograd.register(getattr(ops, _name).default)
 
 
 def _has_type(value: Any, expected: Any) -> bool:
@@ -42,12 +46,25 @@ def _is_refusal(error: RuntimeError, op: Any, arguments: tuple[Any, ...]) -> boo
     )
 
 
-def call(name: str, *arguments: Any) -> None:
-    """The one path from Python to an op. It raises a refusal as `UnsupportedError`."""
+def call(name: str, *arguments: Any, names: Mapping[str, str] | None = None) -> None:
+    """The one path from Python to an op. It gives a refusal and a fault their own types.
+
+    `names` has the caller's name for each argument that the op calls otherwise.
+    """
     op = getattr(ops, name).default
-    try:
+    if torch.compiler.is_compiling():
         op(*arguments)
+        return
+    try:
+        autograd.run(op, *arguments)
     except RuntimeError as error:
-        if _is_refusal(error, op, arguments):
-            raise UnsupportedError(str(error)) from None
-        raise
+        typed: Exception
+        if library.is_fault(str(error)):
+            typed = BadValueError(str(error))
+        elif _is_refusal(error, op, arguments):
+            typed = UnsupportedError(str(error))
+        else:
+            raise
+        if names:
+            restate(typed, names, {})
+        raise typed from None

@@ -15,7 +15,10 @@ class UnsupportedError(RuntimeError, ValueError):
 
 
 class BadValueError(ValueError):
-    """`DSA_KERNELS_CHECK=1` found a wrong value inside a tensor. No kernel could use the call."""
+    """A kernel found a value inside a tensor that cannot be right, and cut or skipped it.
+
+    On a GPU that may have been in an earlier call, as the message then says.
+    """
 
     __module__ = "dsa_kernels"
 

@@ -9,17 +9,20 @@ from pathlib import Path
 import torch
 
 from dsa_kernels._runtime import gpu_runtime
-from dsa_kernels._runtime.errors import UnsupportedError
+from dsa_kernels._runtime.errors import BadValueError, UnsupportedError
 
 _RETURN_TEXT = (
     "define_op",
+    "last_fault",
     "last_refusal",
     "op_name",
     "platform",
     "query_device",
     "query_driver",
+    "report_fault",
     "targets",
 )
+FaultCounter = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
 
 
 class Library:
@@ -30,6 +33,7 @@ class Library:
         self.handle = ctypes.CDLL(str(path))
         for function in _RETURN_TEXT:
             getattr(self.handle, f"dsa_kernels_{function}").restype = ctypes.c_char_p
+        self.handle.dsa_kernels_used_gpus.restype = ctypes.c_uint64
         names = itertools.takewhile(bool, map(self.handle.dsa_kernels_op_name, itertools.count()))
         self.op_names: list[str] = [name.decode() for name in names]
         self.platform: str = self.handle.dsa_kernels_platform().decode()
@@ -42,6 +46,19 @@ class Library:
     def is_refusal(self, message: str) -> bool:
         """Whether an error that this thread has just met was the library's refusal."""
         return bool(message) and message.encode() == self.handle.dsa_kernels_last_refusal()
+
+    def is_fault(self, message: str) -> bool:
+        """Whether it was the report of a wrong value."""
+        return bool(message) and message.encode() == self.handle.dsa_kernels_last_fault()
+
+    def used_gpus(self) -> list[int]:
+        used = self.handle.dsa_kernels_used_gpus()
+        return [index for index in range(used.bit_length()) if used >> index & 1]
+
+    def report_fault(self) -> None:
+        """Raises or counts a fault that a GPU has noted, as the next op would."""
+        if error := self.handle.dsa_kernels_report_fault():
+            raise BadValueError(error.decode())
 
     def _raise_if(self, error: bytes | None) -> None:
         if error:

@@ -6,13 +6,19 @@ _ON = ("1", "on", "true", "yes")
 _OFF = ("0", "off", "false", "no")
 
 
-def is_on(variable: str, default: bool) -> bool:
+def setting(variable: str) -> bool | None:
+    """None if it is not set."""
     value = os.environ.get(variable, "").strip()
     if value and value.lower() not in _ON + _OFF:
         raise ValueError(
             f"dsa_kernels: {variable} must be one of {', '.join(_ON + _OFF)}, but is {value!r}"
         )
-    return value.lower() in _ON if value else default
+    return value.lower() in _ON if value else None
+
+
+def is_on(variable: str, default: bool) -> bool:
+    chosen = setting(variable)
+    return default if chosen is None else chosen
 
 
 def log_seconds() -> int:

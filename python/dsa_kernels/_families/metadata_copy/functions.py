@@ -1,12 +1,13 @@
 """Copies a step's attention metadata into the buffers that captured graphs read."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
-from dsa_kernels import _check, _runtime
-from dsa_kernels._runtime.errors import wrong_type
+from dsa_kernels import _runtime
+from dsa_kernels._runtime.arguments import restate
+from dsa_kernels._runtime.errors import UnsupportedError, wrong_type
 
 
 class Metadata(NamedTuple):
@@ -23,58 +24,44 @@ class Metadata(NamedTuple):
     flashmla_metadata: Tensor | None = None
 
 
-_FIELD_COUNT = len(Metadata._fields)
-_REQUIRED_COUNT = _FIELD_COUNT - len(Metadata._field_defaults)
+def _require_metadata(name: str, value: object) -> None:
+    if not isinstance(value, (tuple, list)) or len(value) != len(Metadata._fields):
+        raise wrong_type(name, "a Metadata", value)
 
 
-def _is_metadata(value: object) -> bool:
-    return isinstance(value, (tuple, list)) and len(value) == _FIELD_COUNT
-
-
-def _flatten(destinations: Sequence[Metadata]) -> tuple[list[Tensor], int]:
-    """The tensors of the fields that every destination has, in turn, and a bit for each such."""
+def _listed(destinations: Sequence[Metadata]) -> list[Metadata]:
     if isinstance(destinations, Metadata) or not hasattr(destinations, "__iter__"):
         raise wrong_type("destinations", "a list of Metadata", destinations)
     destinations = [*destinations]
     for index, destination in enumerate(destinations):
-        if not _is_metadata(destination):
-            raise wrong_type(f"destinations[{index}]", "a Metadata", destination)
-    tensors: list[Tensor] = []
-    fields = (1 << _FIELD_COUNT) - 1
-    for index, field in enumerate(zip(*destinations, strict=True)):
-        for tensor in field if index >= _REQUIRED_COUNT else ():
-            if tensor is None:
-                fields ^= 1 << index
-                break
-        else:
-            tensors += field
-    return tensors, fields
+        if type(destination) is not Metadata:
+            _require_metadata(f"destinations[{index}]", destination)
+    return destinations
 
 
-def _require_live_lengths_fit(source: Metadata, live_lengths: Tensor, page_size: int) -> None:
-    """Passes over what the op is about to refuse."""
-    source = Metadata(*source)
-    for name, tokens_per_column in (("page_table", 1), ("real_page_table", page_size)):
-        table = getattr(source, name)
-        if isinstance(table, Tensor) and table.dim() == 2 and tokens_per_column >= 1:
-            tokens = table.shape[1] * tokens_per_column
-            holds = (live_lengths >= 0) & (live_lengths.long() <= tokens)
-            expected = f"from 0 to the {tokens} tokens that source.{name} covers"
-            _check.require(holds, "live_lengths", live_lengths, expected)
-
-
-def _copy(
-    source: Metadata,
-    tensors: list[Tensor],
-    fields: int,
-    live_lengths: Tensor | None,
-    page_size: int,
+def copy_fields(
+    source: Sequence[Tensor | None],
+    destinations: Iterable[Sequence[Tensor | None]],
+    *options: Any,
+    names: Mapping[str, str] | None = None,
 ) -> None:
-    if not _is_metadata(source):
-        raise wrong_type("source", "a Metadata", source)
-    if _check.ENABLED and isinstance(live_lengths, Tensor):
-        _require_live_lengths_fit(source, live_lengths, page_size)
-    _runtime.call("copy_metadata_flat", *source, tensors, fields, live_lengths, page_size)
+    """Calls the op, whose `options` follow its destinations. Fields are in `Metadata`'s order."""
+    present = [field for field, tensor in enumerate(source) if tensor is not None]
+    tensors = [destination[field] for destination in destinations for field in present]
+    try:
+        _runtime.call("copy_metadata", *source, tensors, *options, names=names)
+    except UnsupportedError:
+        # A list with a None in it never reaches the op, and torch does not say where that is.
+        for index, tensor in enumerate(tensors):
+            if tensor is None:
+                field = Metadata._fields[present[index % len(present)]]
+                missing = f"destinations[{index // len(present)}].{field}"
+                error = UnsupportedError(
+                    f"dsa_kernels: {missing} must be given when source.{field} is"
+                )
+                restate(error, names or {}, {})
+                raise error from None
+        raise
 
 
 def copy_metadata(
@@ -89,7 +76,8 @@ def copy_metadata(
     With `live_lengths`, row r of `page_table` stops after `live_lengths[r]` columns, and row r of
     `real_page_table` after the pages of `page_size` tokens that hold as many.
     """
-    _copy(source, *_flatten(destinations), live_lengths, page_size)
+    _require_metadata("source", source)
+    copy_fields(source, _listed(destinations), live_lengths, page_size)
 
 
 class BoundMetadataCopy(Protocol):
@@ -103,11 +91,14 @@ def bind_metadata_copy(destinations: Sequence[Metadata]) -> BoundMetadataCopy:
 
     It writes the elements that each destination has now, wherever their storage later moves.
     """
-    tensors, fields = _flatten(destinations)
     # Aliases of our own keep their shapes, and the storage alive, if the caller's are reassigned.
-    tensors = [*map(Tensor.detach, tensors)]
+    aliases = [
+        [tensor.detach() if isinstance(tensor, Tensor) else tensor for tensor in destination]
+        for destination in _listed(destinations)
+    ]
 
     def copy(source: Metadata, *, live_lengths: Tensor | None = None, page_size: int = 1) -> None:
-        _copy(source, tensors, fields, live_lengths, page_size)
+        _require_metadata("source", source)
+        copy_fields(source, aliases, live_lengths, page_size)
 
     return copy

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-import torch
 from torch import Tensor
 
-from dsa_kernels import _check, _runtime
+from dsa_kernels import _runtime
 from dsa_kernels._runtime.errors import UnsupportedError
 
 
@@ -27,23 +26,6 @@ class FusedSetKVBufferArg:
     k_buffer: Tensor
     v_buffer: Tensor
     cache_loc: Tensor
-
-
-def _require_rows(name: str, indices: Tensor, table_name: str, table: Tensor) -> None:
-    """Passes over what the op is about to refuse."""
-    are_tensors = isinstance(indices, Tensor) and isinstance(table, Tensor)
-    if are_tensors and table.dim() >= 2 and _check.can_read(indices):
-        rows = table.size(0)
-        holds = (indices >= 0) & (indices < rows)
-        _check.require(holds, name, indices, f"one of the {rows} rows of {table_name}", "token")
-
-
-def _require_own_slots(cache_loc: Tensor) -> None:
-    """Tokens that share a slot race for it. Servers send all their padding to slot 0."""
-    if isinstance(cache_loc, Tensor) and cache_loc.dim() == 1 and _check.can_read(cache_loc):
-        _, slot, tokens = torch.unique(cache_loc, return_inverse=True, return_counts=True)
-        holds = (tokens[slot] == 1) | (cache_loc == 0)
-        _check.require(holds, "cache_loc", cache_loc, "0 or a slot of no other token", "token")
 
 
 def _store_arguments(fused_args: _KVStore | None) -> tuple[Tensor | None, ...]:
@@ -75,10 +57,8 @@ def rotary_embedding(
     """Rotates the front of each head of `query` and `key` by row `positions[t]` of the cache.
 
     Both are `[tokens, heads, head_size]` or `[tokens, heads * head_size]`, with `[batch, seq]` for
-    `tokens` if `positions` is 2-D. A token whose position is outside the cache stays as it is.
+    `tokens` if `positions` is 2-D.
     """
-    if _check.ENABLED:
-        _require_rows("positions", positions, "cos_sin_cache", cos_sin_cache)
     _runtime.call("rotary_embedding", positions, query, key, head_size, cos_sin_cache, is_neox)
 
 
@@ -94,13 +74,7 @@ def apply_rope_with_cos_sin_cache_inplace(
 ) -> None:
     """Rotates `q` and `k`, each `[tokens, heads, head_size]`, and may store into a KV cache too.
 
-    `rope_dim` is 0 or the cache's width. A `cache_loc` outside the buffers stores nothing.
+    `rope_dim` is 0 or the cache's width. A `cache_loc` of -1 stores nothing.
     """
     store = _store_arguments(fused_args)
-    if _check.ENABLED:
-        _require_rows("positions", positions, "cos_sin_cache", cos_sin_cache)
-        if fused_args is not None:
-            _require_rows("cache_loc", fused_args.cache_loc, "k_buffer", fused_args.k_buffer)
-            _require_rows("cache_loc", fused_args.cache_loc, "v_buffer", fused_args.v_buffer)
-            _require_own_slots(fused_args.cache_loc)
     _runtime.call("apply_rope_inplace", q, k, cos_sin_cache, positions, is_neox, rope_dim, *store)

@@ -1,62 +1,84 @@
-"""Top-k: the general call, and the path to the ops that every server's form shares with it."""
+"""Top-k's function, and what other functions that return winners share with it."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
-from dsa_kernels import _check, _runtime, _topk_check
-from dsa_kernels._runtime.errors import UnsupportedError, wrong_type
-from dsa_kernels._topk_limits import MAX_K, takes, takes_scores
+from dsa_kernels import _runtime
+from dsa_kernels._runtime.arguments import (
+    allocates_much,
+    as_counts,
+    as_places,
+    require_tensors,
+    restate,
+)
+from dsa_kernels._runtime.errors import BadValueError, UnsupportedError, wrong_type
 
-# An output of more rows than this can be large enough to matter.
-_MOST_ROWS_UNCHECKED = 1024
+MAX_K: int = _runtime.library.handle.dsa_kernels_max_k()
+
+# A call's tensors of integers, under any of these names.
+Indices = Mapping[str, Tensor | None]
+_INDICES = ("lengths", "starts", "offsets", "page_table", "table_rows")
 
 
-def select(op: str, *arguments: Any, as_given: tuple[Any, ...] | None = None) -> None:
-    """Runs a top-k op. Check mode reads `as_given` where the arguments have been converted."""
-    if _check.ENABLED and not torch.compiler.is_compiling():
-        _topk_check.require_right_values(op, arguments, as_given or arguments)
-    _runtime.call(op, *arguments)
-
-
-def require_k(name: str, k: int) -> None:
+def require_k(name: str, k: int, **outputs: Tensor | None) -> None:
+    """An op takes k from the width of its outputs, so only a function can compare the two."""
     if not isinstance(k, int) and not hasattr(k, "__index__"):
         raise wrong_type(name, "an integer", k)
     if not 1 <= k <= MAX_K:
         raise UnsupportedError(f"dsa_kernels: {name} must be from 1 to {MAX_K}, but is {k}")
+    for output, tensor in outputs.items():
+        if tensor is not None and tensor.shape[-1:] != (k,):
+            raise UnsupportedError(
+                f"dsa_kernels: {output} must have {name} = {k} columns, "
+                f"but has {list(tensor.shape)}"
+            )
 
 
-def new_indices(
-    scores: Tensor, k: int, names: tuple[str, str] = ("score", "topk"), **others: Any
+def rows_of(tensor: Tensor) -> int:
+    return tensor.shape[0] if tensor.dim() else 0
+
+
+def require_taken(
+    scores: Tensor,
+    indices: Indices,
+    page_size: int = 1,
+    outputs: tuple[Tensor | None, Tensor | None] = (None, None),
+    defers_faults: bool = False,
+    names: Mapping[str, str] | None = None,
+) -> None:
+    """Has the op check a call that is not yet converted, and that has no `out` yet."""
+    lengths, starts, offsets, table, table_rows = map(indices.get, _INDICES)
+    arguments = lengths, starts, offsets, table, page_size, table_rows, *outputs
+    _runtime.call("topk", scores, None, *arguments, None, defers_faults, True, names=names)
+
+
+def select(
+    scores: Tensor,
+    k: int,
+    out: Tensor | None,
+    indices: Indices,
+    page_size: int = 1,
+    out_positions: Tensor | None = None,
+    out_values: Tensor | None = None,
+    defers_faults: bool = False,
 ) -> Tensor:
-    """int32 `[rows, k]`. It has no rows if the op is about to refuse the other arguments."""
-    if not isinstance(scores, Tensor):
-        raise wrong_type(names[0], "a tensor", scores)
-    require_k(names[1], k)
-    rows = scores.shape[0] if scores.dim() == 2 else 0
-    is_large = not torch.compiler.is_compiling() and rows > _MOST_ROWS_UNCHECKED
-    if is_large and not takes(scores, k, **others):
-        rows = 0
-    return scores.new_empty((rows, k), dtype=torch.int32)
-
-
-def _as_int32(values: Tensor | None, scores: Tensor, saturate: bool = True) -> Tensor | None:
-    """A vector that the op is about to refuse stays as it is."""
-    if values is None or (values.dtype == torch.int32 and values.is_contiguous()):
-        return values
-    if not takes_scores(scores) or values.shape != scores.shape[:1]:
-        return values
-    if values.dtype == torch.int64:
-        values = (values.clamp(-1, 2**31 - 1) if saturate else values).int()
-    return values.contiguous()
-
-
-def _as_int32_table(table: Tensor | None, scores: Tensor) -> Tensor | None:
-    if table is None or table.dim() != 2 or not takes_scores(scores):
-        return table
-    table = table.int() if table.dtype == torch.int64 else table
-    return table if table.stride(1) == 1 else table.contiguous()
+    """`topk`, for arguments of the right Python types."""
+    outputs = out_positions, out_values
+    if allocates_much(0 if out is not None else rows_of(scores) * k, indices.values()):
+        require_taken(scores, indices, page_size, outputs, defers_faults)
+    if out is None:
+        out = scores.new_empty((rows_of(scores), k), dtype=torch.int32)
+    lengths, starts, offsets, table, table_rows = map(indices.get, _INDICES)
+    window = as_counts(lengths), as_counts(starts)
+    mapping = as_places(offsets), as_places(table), page_size, as_counts(table_rows)
+    try:
+        _runtime.call("topk", scores, out, *window, *mapping, *outputs, None, defers_faults)
+    except BadValueError as error:
+        restate(error, {}, indices)
+        raise
+    return out
 
 
 def topk(
@@ -85,58 +107,14 @@ def topk(
 
     Integer inputs are int32 or int64. Outputs may have any row stride.
     """
-    if not isinstance(scores, Tensor):
-        raise wrong_type("scores", "a tensor", scores)
-    for name, value in (
-        ("lengths", lengths),
-        ("starts", starts),
-        ("out", out),
-        ("offsets", offsets),
-        ("page_table", page_table),
-        ("table_rows", table_rows),
-        ("out_positions", out_positions),
-        ("out_values", out_values),
-    ):
-        if value is not None and not isinstance(value, Tensor):
-            raise wrong_type(name, "a tensor or None", value)
-    if page_table is None and page_size != 1:
-        raise UnsupportedError(
-            f"dsa_kernels: page_size must be 1 when page_table is None, but is {page_size}"
-        )
-    # In the order of the op's schema.
-    converted = {
-        "lengths": _as_int32(lengths, scores),
-        "starts": _as_int32(starts, scores),
-        "offsets": _as_int32(offsets, scores, saturate=False),
-        "page_table": _as_int32_table(page_table, scores),
-        "page_size": page_size,
-        "table_rows": _as_int32(table_rows, scores),
-        "out_positions": out_positions,
-        "out_values": out_values,
+    indices = {
+        "lengths": lengths,
+        "starts": starts,
+        "offsets": offsets,
+        "page_table": page_table,
+        "table_rows": table_rows,
     }
-    if out is None:
-        out = new_indices(scores, k, ("scores", "k"), **converted)
-    elif out.shape[-1:] != (k,):
-        require_k("k", k)
-        raise UnsupportedError(
-            f"dsa_kernels: out must have k = {k} columns, but has {list(out.shape)}"
-        )
-
-    arguments = (scores, out, *converted.values())
-    given = (
-        scores,
-        out,
-        lengths,
-        starts,
-        offsets,
-        page_table,
-        page_size,
-        table_rows,
-        *arguments[8:],
-    )
-    is_mapped = offsets is not None or page_table is not None or table_rows is not None
-    if is_mapped or out_positions is not None or out_values is not None:
-        select("general_topk", *arguments, as_given=given)
-    else:
-        select("topk", *arguments[:4], as_given=given[:4])
-    return out
+    outputs = {"out": out, "out_positions": out_positions, "out_values": out_values}
+    require_tensors({"scores": scores}, {**indices, **outputs})
+    require_k("k", k, **outputs)
+    return select(scores, k, out, indices, page_size, out_positions, out_values)

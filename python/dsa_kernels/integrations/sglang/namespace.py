@@ -12,7 +12,7 @@ from collections.abc import Collection
 import torch
 
 from dsa_kernels import _families, _runtime
-from dsa_kernels._runtime import library, tracing
+from dsa_kernels._runtime import autograd, library, tracing
 from dsa_kernels.integrations.counts import logger
 from dsa_kernels.integrations.hook import override_op
 
@@ -38,6 +38,7 @@ def _is_installed() -> bool:
 def _define(name: str) -> None:
     library.define(NAMESPACE, [name])
     tracing.register(NAMESPACE, [name])
+    autograd.register(getattr(torch.ops.sgl_kernel, name).default)
 
 
 def _takes_our_arguments(name: str) -> bool:

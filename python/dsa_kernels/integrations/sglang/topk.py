@@ -3,7 +3,72 @@
 import torch
 from torch import Tensor
 
-from dsa_kernels._families.topk.functions import new_indices, select
+from dsa_kernels import _runtime
+from dsa_kernels._families.topk.functions import require_k, rows_of
+from dsa_kernels._runtime.arguments import allocates_much, require_tensors
+from dsa_kernels._runtime.errors import UnsupportedError
+
+# SGLang's names for the arguments of the op `topk`.
+_FAST = {
+    "scores": "score",
+    "starts": "row_starts",
+    "offsets": "topk_indices_offset",
+    "page_table": "page_table_size_1",
+    "src_page_table": "page_table_size_1",
+}
+_RAGGED = {
+    "lengths": "seq_lens",
+    "starts": "row_starts",
+    "out": "out_indices",
+    "offsets": "out_offsets",
+}
+_PAGED = {
+    **_RAGGED,
+    "out": "out_page_indices",
+    "out_positions": "out_raw_indices",
+    "page_table": "page_tables",
+    "table_rows": "row_to_batch",
+}
+
+
+def _new_indices(
+    score: Tensor,
+    topk: int,
+    lengths: Tensor,
+    starts: Tensor | None,
+    offsets: Tensor | None = None,
+    table: Tensor | None = None,
+    cu_seqlens_q: Tensor | None = None,
+) -> Tensor:
+    require_tensors({"score": score}, {})
+    require_k("topk", topk)
+    if allocates_much(rows_of(score) * topk):
+        mapping = offsets, table, 1, None, None, None, cu_seqlens_q
+        _runtime.call("topk", score, None, lengths, starts, *mapping, names=_FAST)
+    return score.new_empty((rows_of(score), topk), dtype=torch.int32)
+
+
+def _require_given(**tensors: Tensor | None) -> None:
+    """For what SGLang's signatures require, and the op `topk` would do without."""
+    for name, tensor in tensors.items():
+        if tensor is None:
+            raise UnsupportedError(f"dsa_kernels: {name} must be a tensor, but is None")
+
+
+def _select_paged(
+    scores: Tensor,
+    seq_lens: Tensor,
+    page_tables: Tensor | None,
+    out: Tensor,
+    page_size: int,
+    positions: Tensor | None = None,
+    starts: Tensor | None = None,
+    table_rows: Tensor | None = None,
+) -> None:
+    _require_given(seq_lens=seq_lens, out_page_indices=out)
+    # SGLang passes a page size even without a table.
+    mapping = None, page_tables, 1 if page_tables is None else page_size, table_rows
+    _runtime.call("topk", scores, out, seq_lens, starts, *mapping, positions, names=_PAGED)
 
 
 def fast_topk(values: Tensor, topk: int, dim: int) -> tuple[Tensor, Tensor]:
@@ -17,8 +82,8 @@ def fast_topk_v2(
     score: Tensor, lengths: Tensor, topk: int, row_starts: Tensor | None = None
 ) -> Tensor:
     """Returns each winner's position."""
-    indices = new_indices(score, topk, lengths=lengths, starts=row_starts)
-    select("fast_topk", score, indices, lengths, row_starts)
+    indices = _new_indices(score, topk, lengths, row_starts)
+    _runtime.call("fast_topk", score, indices, lengths, row_starts)
     return indices
 
 
@@ -31,23 +96,10 @@ def fast_topk_transform_fused(
     row_starts: Tensor | None = None,
 ) -> Tensor:
     """Returns `page_table_size_1[b, position]`, where `cu_seqlens_q` gives row r's request b."""
-    indices = new_indices(
-        score,
-        topk,
-        lengths=lengths,
-        starts=row_starts,
-        page_table=page_table_size_1,
-        cu_seqlens_q=cu_seqlens_q,
-    )
-    select(
-        "fast_topk_transform_fused",
-        score,
-        lengths,
-        indices,
-        page_table_size_1,
-        cu_seqlens_q,
-        row_starts,
-    )
+    table = page_table_size_1
+    indices = _new_indices(score, topk, lengths, row_starts, None, table, cu_seqlens_q)
+    arguments = score, lengths, indices, table, cu_seqlens_q, row_starts
+    _runtime.call("fast_topk_transform_fused", *arguments, names=_FAST)
     return indices
 
 
@@ -59,12 +111,9 @@ def fast_topk_transform_ragged_fused(
     row_starts: Tensor | None = None,
 ) -> Tensor:
     """Returns `position + topk_indices_offset[r]`."""
-    indices = new_indices(
-        score, topk, lengths=lengths, starts=row_starts, offsets=topk_indices_offset
-    )
-    select(
-        "fast_topk_transform_ragged_fused", score, lengths, indices, topk_indices_offset, row_starts
-    )
+    indices = _new_indices(score, topk, lengths, row_starts, topk_indices_offset)
+    arguments = score, lengths, indices, topk_indices_offset, row_starts
+    _runtime.call("fast_topk_transform_ragged_fused", *arguments)
     return indices
 
 
@@ -78,16 +127,8 @@ def deepseek_v4_topk_transform_512(
     sort_output: bool = False,
 ) -> None:
     """As `topk_transform_paged`. Without `raw_indices`, `sort_output` orders by mapped value."""
-    select(
-        "deepseek_v4_topk_transform_512",
-        scores,
-        seq_lens,
-        page_table,
-        page_indices,
-        page_size,
-        raw_indices,
-        sort_output,
-    )
+    arguments = scores, seq_lens, page_table, page_indices, page_size, raw_indices, sort_output
+    _runtime.call("deepseek_v4_topk_transform_512", *arguments)
 
 
 def topk_transform_paged(
@@ -103,17 +144,7 @@ def topk_transform_paged(
     k is the width of `out_page_indices`. `out_raw_indices` receives p, column for column, and so
     does `out_page_indices` when there is no table.
     """
-    select(
-        "paged_topk",
-        scores,
-        seq_lens,
-        page_tables,
-        out_page_indices,
-        page_size,
-        out_raw_indices,
-        None,
-        None,
-    )
+    _select_paged(scores, seq_lens, page_tables, out_page_indices, page_size, out_raw_indices)
 
 
 def topk_transform_paged_v2(
@@ -146,16 +177,8 @@ def topk_transform_packed_v2(
     deterministic: bool = False,
 ) -> None:
     """As `topk_transform_paged`, from `row_starts[r]` and through table row `row_to_batch[r]`."""
-    select(
-        "paged_topk",
-        scores,
-        seq_lens,
-        page_tables,
-        out_page_indices,
-        page_size,
-        None,
-        row_starts,
-        row_to_batch,
+    _select_paged(
+        scores, seq_lens, page_tables, out_page_indices, page_size, None, row_starts, row_to_batch
     )
 
 
@@ -169,7 +192,8 @@ def topk_transform_ragged_v2(
     deterministic: bool = False,
 ) -> None:
     """Writes `position + out_offsets[r]`. k is the width of `out_indices`."""
-    select("ragged_topk", scores, seq_lens, out_offsets, out_indices, row_starts)
+    _require_given(seq_lens=seq_lens, out_offsets=out_offsets, out_indices=out_indices)
+    _runtime.call("topk", scores, out_indices, seq_lens, row_starts, out_offsets, names=_RAGGED)
 
 
 def topk_transform_bf16_small(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dsa_kernels import _check, reference
+from dsa_kernels import reference
 from dsa_kernels._families.topk import functions as _topk
 from dsa_kernels._runtime.errors import UnsupportedError
 
@@ -21,10 +21,8 @@ class Selection(NamedTuple):
     out: Tensor
 
     def run(self) -> None:
-        # vLLM pads with lengths below 0, which check mode would take for mistakes.
-        lengths = self.lengths.clamp(min=0) if _check.ENABLED else self.lengths
         _topk.require_k("k", self.k)
-        _topk.topk(self.scores, self.k, lengths=lengths, starts=self.starts, out=self.out)
+        _topk.topk(self.scores, self.k, lengths=self.lengths, starts=self.starts, out=self.out)
 
     def run_reference(self) -> None:
         """Slow, but it takes any k and any strides."""

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import dsa_kernels
-from dsa_kernels import _check, reference
+from dsa_kernels import reference
 from dsa_kernels.integrations.counts import logger
 from helpers import real_vllm
 
@@ -99,8 +99,7 @@ def test_rows_past_num_rows_are_left_alone():
     assert not out[3].any()
 
 
-def test_check_mode_takes_vllms_padding(monkeypatch):
-    monkeypatch.setattr(_check, "ENABLED", True)
+def test_vllms_padding_is_valid():
     assert (decode(automatic("per_row"), torch.randn(1, WIDTH), ints([-2])) == -1).all()
 
 
