@@ -7,6 +7,10 @@
 
 namespace dsa {
 
+// While a test has set this, it is told of each launch, and no kernel runs.
+using LaunchSpy = void (*)(void (*call)(const void*), int cluster_blocks, int grid_y, int grid_z);
+static LaunchSpy launch_spy = nullptr;
+
 // An H100 at 32 lanes and an MI355X at 64, with few multiprocessors so that small batches reach
 // every strategy.
 const DeviceInfo& query_device(int) {
@@ -43,6 +47,7 @@ void launch(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gp
       shape.cluster_blocks > gpu.device.max_cluster_blocks || grid.x % shape.cluster_blocks) {
     throw std::runtime_error("dsa_kernels emulator: a GPU would refuse this launch");
   }
+  if (launch_spy) return launch_spy(kernel.call, shape.cluster_blocks, grid.y, grid.z);
   emulator::run_grid(kernel.call, params, grid, shape.block, shape.shared_bytes,
                      shape.cluster_blocks);
 }
@@ -51,4 +56,9 @@ void launch(KernelHandle& kernel, const LaunchShape& shape, const GpuContext& gp
 
 extern "C" __attribute__((visibility("default"))) int* dsa_kernels_event_counts() {
   return dsa::emulator::event_counts.data();
+}
+
+extern "C" __attribute__((visibility("default"))) void dsa_kernels_spy_on_launches(
+    dsa::LaunchSpy spy) {
+  dsa::launch_spy = spy;
 }
