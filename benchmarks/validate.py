@@ -72,7 +72,7 @@ def main(arguments: Sequence[str]) -> int:
     )
     chosen, for_benchmark = parser.parse_known_args(arguments)
     commands = {
-        "The wheel": ["-m", "dsa_kernels", "info"],
+        "The wheel's own check": ["-m", "dsa_kernels", "check"],
         "Versions": ["-m", "torch.utils.collect_env"],
         "GPU tests": ["-m", "pytest", "-m", "gpu", "-q", "--tb=short", "--maxfail=20"],
         "Benchmark": ["-m", "benchmarks", *for_benchmark],

@@ -1,13 +1,15 @@
-"""`python -m dsa_kernels`: the demo, or with `info` what a bug report needs."""
+"""`python -m dsa_kernels`: the demo, `check` and `info`."""
 
 import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dsa_kernels._cli import demo, indexer_demo, info, saved_scores
+from dsa_kernels._cli import check, demo, indexer_demo, info, saved_scores
 from dsa_kernels._cli.saved_scores import UnusableFile
 from dsa_kernels._families.topk.functions import MAX_K
+
+PEER_SECONDS = 40
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -16,7 +18,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         description="Runs a step through the paged top-k and the indexer, checks and times them.",
     )
     parser.add_argument(
-        "command", nargs="?", choices=["info"], help="print what a bug report needs instead"
+        "command",
+        nargs="?",
+        choices=["check", "info"],
+        help="in place of the demo: check every kernel on this machine and time it beside the "
+        "installed peers, or print the versions and settings that a bug report needs",
+    )
+    parser.add_argument(
+        "--peer-seconds",
+        type=int,
+        metavar="N",
+        help=f"how long check waits for a peer to load and compile (default: {PEER_SECONDS})",
     )
     parser.add_argument(
         "--scores",
@@ -37,9 +49,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     keys = {"--key": options.key, "--lengths": options.lengths, "--starts": options.starts}
     flags = {"--scores": options.scores, **keys, "-k": options.k}
     given = [flag for flag, value in flags.items() if value is not None]
+    if options.command and given:
+        parser.error(f"{options.command} does not take {', '.join(given)}")
+    if options.peer_seconds is not None:
+        if options.command != "check":
+            parser.error("--peer-seconds is for check")
+        if not 1 <= options.peer_seconds <= 86_400:
+            parser.error(f"--peer-seconds must be from 1 to 86400, but is {options.peer_seconds}")
+    if options.command == "check":
+        return 0 if check.run(options.peer_seconds or PEER_SECONDS) else 1
     if options.command == "info":
-        if given:
-            parser.error(f"info takes no options, but got {', '.join(given)}")
         print(info.report())
         return 0
     k = MAX_K if options.k is None else options.k

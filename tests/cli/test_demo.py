@@ -60,8 +60,11 @@ def test_a_wrong_result_fails_and_is_not_timed(save, capsys, monkeypatch):
     [
         ("-k 2049", "-k must be from 1 to 2048"),
         ("-k 0", "-k must be from 1 to 2048"),
-        ("info --scores x", "info takes no options, but got --scores"),
-        ("info -k 2048 --key x", "info takes no options, but got --key, -k"),
+        ("info --scores x", "info does not take --scores"),
+        ("info -k 2048 --key x", "info does not take --key, -k"),
+        ("check -k 5", "check does not take -k"),
+        ("check --peer-seconds 0", "--peer-seconds must be from 1 to 86400"),
+        ("--peer-seconds 5", "--peer-seconds is for check"),
         ("--key x", "--key needs --scores"),
         ("--lengths x", "--lengths needs --scores"),
         ("--starts x", "--starts needs --scores"),
