@@ -19,6 +19,7 @@ import torch
 import dsa_kernels
 from dsa_kernels._families import FAMILIES
 from dsa_kernels._families.sample import Trial
+from dsa_kernels._runtime import faults
 from helpers.backends import TOPK_BACKENDS
 
 TOOLS = ["memcheck", "racecheck", "synccheck", "initcheck"]
@@ -37,7 +38,7 @@ def run_family(family):
     for sample in samples_of(family):
         trial = Trial(sample)
         for backend in gpus if FAMILIES[family].samples.follows_device_limits else gpus[:1]:
-            with backend.active():
+            with backend.active(), faults.mode("count" if sample.is_wild else "raise"):
                 trial.run("cuda")
 
 

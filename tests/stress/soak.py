@@ -22,6 +22,7 @@ import torch
 import dsa_kernels
 from dsa_kernels._families import FAMILIES
 from dsa_kernels._families.sample import Trial
+from dsa_kernels._runtime import faults
 from helpers.backends import TOPK_BACKENDS
 
 JOBS_PER_PASS = 96
@@ -174,6 +175,7 @@ def soak(passes, streams, hog, least_launches):
     return rounds * len(turns) * JOBS_PER_PASS
 
 
+@faults.mode("count")  # Some samples are wild.
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--launches", type=int, default=1_000_000)

@@ -9,6 +9,8 @@ import soak
 from dsa_kernels._families import FAMILIES
 from dsa_kernels._families.sample import Trial
 
+pytestmark = pytest.mark.usefixtures("wild_values")
+
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_sanitizers_wild_samples_pass_on_the_cpu(family):
