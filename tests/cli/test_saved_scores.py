@@ -150,7 +150,9 @@ def test_no_shape_is_guessed(save, run, scores, shape, name):
     assert f"{[*scores.shape[:-1]]}, of that size or 1" in message
 
 
-@pytest.mark.parametrize("value", [7, [7] * 4, torch.full((4,), 7), torch.full((2,), 7)])
+@pytest.mark.parametrize(
+    "value", [7, [7] * 4, torch.full((4,), 7), torch.full((2,), 7), torch.full((4,), 7.0)]
+)
 def test_integers_under_another_name_are_a_doubt(save, run, value):
     message = run(save({"scores": SCORES, "seq_lens": value}), status=2)
     assert "['seq_lens'] may be the rows' lengths or starts. Pass --lengths and --starts" in message

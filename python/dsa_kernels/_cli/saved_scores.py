@@ -79,12 +79,25 @@ def _read(file: Path) -> dict[str, object]:
     return entries
 
 
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_meta
+
+
 def _holds_integers(value: object) -> bool:
     if isinstance(value, list | tuple):
         return bool(value) and all(map(_holds_integers, value))
     if isinstance(value, Tensor):
         return not (value.is_floating_point() or value.is_complex() or value.dtype == torch.bool)
     return type(value) is int
+
+
+def _holds_whole_numbers(value: object) -> bool:
+    """Lengths may have been saved as floats."""
+    if isinstance(value, list | tuple):
+        return bool(value) and all(map(_holds_whole_numbers, value))
+    if isinstance(value, Tensor) and value.is_floating_point() and _is_dense(value):
+        return bool(value.double().frac().eq(0).all())
+    return _holds_integers(value) or (isinstance(value, float) and value.is_integer())
 
 
 def _scores(entries: dict[str, object], key: str | None) -> tuple[str, Tensor]:
@@ -101,7 +114,7 @@ def _scores(entries: dict[str, object], key: str | None) -> tuple[str, Tensor]:
     if not (isinstance(scores, Tensor) and scores.is_floating_point()):
         kind = getattr(scores, "dtype", type(scores).__name__)
         raise UnusableFile(f"{key!r} must be a floating-point tensor, but is {kind}")
-    if scores.layout != torch.strided or scores.is_nested or scores.is_meta:
+    if not _is_dense(scores):
         raise UnusableFile(f"{key!r} must be a dense tensor with data")
     if scores.ndim == 0 or scores.numel() == 0:
         raise UnusableFile(f"{key!r} must hold a row, but has shape {[*scores.shape]}")
@@ -144,9 +157,9 @@ def _names_of_windows(
     doubts = [
         name
         for name, value in entries.items()
-        if _holds_integers(value)
-        and name not in names.values()
+        if name not in (scores_name, *names.values())
         and name.rpartition(".")[2] not in settled  # Those of another layer's scores.
+        and _holds_whole_numbers(value)
     ]
     if doubts and unsettled:
         flags = " and ".join(f"--{role}" for role in unsettled)
