@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "kernels/rotary/rotary.h"
+#include "platform/cpu_isa.h"
 
 namespace dsa::rotary {
 namespace {
@@ -92,8 +93,7 @@ void process_tokens(const Params& params, int64_t begin, int64_t end) {
 void run_cpu(const Params& params, const CpuContext& cpu) {
   auto* process = process_tokens;
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    process = process_tokens_avx2;
+  if (widest_isa() != Isa::kBaseline) process = process_tokens_avx2;
 #endif
   int64_t elements = 0;
   for (const Operand& operand : params.operands) elements += int64_t{operand.heads} * params.width;

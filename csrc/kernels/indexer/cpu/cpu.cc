@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "kernels/indexer/cpu/page_scorer.h"
-#include "platform/cpu_isa.h"
 
 namespace dsa::indexer::cpu {
 namespace {
@@ -41,8 +40,7 @@ std::vector<Tile> tiles_of(const Chunk& chunk) {
 }
 
 template <class Scorer>
-[[gnu::always_inline]] inline void score_segment(const Chunk& chunk, const Segment& segment,
-                                                 Scorer& scorer) {
+DSA_ALWAYS_INLINE void score_segment(const Chunk& chunk, const Segment& segment, Scorer& scorer) {
   const Inputs& inputs = chunk.inputs;
   const Tile& tile = segment.tile;
   const int64_t first_head = int64_t{chunk.first_row + tile.first_row} * inputs.heads;
@@ -61,10 +59,10 @@ template <class Scorer>
   }
 }
 
-template <int kLanes, bool kHasFma>
-[[gnu::always_inline]] inline void score_share(const Chunk& chunk, const std::vector<Tile>& tiles,
-                                               const Share& share) {
-  using Scorer = PageScorer<kLanes, kHasFma>;
+template <Isa kIsa>
+DSA_ALWAYS_INLINE void score_share(const Chunk& chunk, const std::vector<Tile>& tiles,
+                                   const Share& share) {
+  using Scorer = PageScorer<kIsa>;
   const std::unique_ptr<Scorer> scorer(new Scorer);
   int32_t cost_before = 0;
   for (const Tile& tile : tiles) {
@@ -73,28 +71,6 @@ template <int kLanes, bool kHasFma>
     if (!segment.is_empty()) score_segment(chunk, segment, *scorer);
     cost_before += cost.total();
   }
-}
-
-#if defined(__x86_64__)
-[[gnu::target("avx2,fma")]] void score_with_avx2(const Chunk& chunk, const std::vector<Tile>& tiles,
-                                                 const Share& share) {
-  score_share<8, true>(chunk, tiles, share);
-}
-
-[[gnu::target("avx512bw,avx512vl,fma")]] void score_with_avx512(const Chunk& chunk,
-                                                                const std::vector<Tile>& tiles,
-                                                                const Share& share) {
-  score_share<16, true>(chunk, tiles, share);
-}
-#endif
-
-void score_vectorised(const Chunk& chunk, const std::vector<Tile>& tiles, const Share& share) {
-#if defined(__x86_64__)
-  static const Isa isa = widest_isa();
-  if (isa == Isa::kAvx512) return score_with_avx512(chunk, tiles, share);
-  if (isa == Isa::kAvx2) return score_with_avx2(chunk, tiles, share);
-#endif
-  score_share<4, false>(chunk, tiles, share);
 }
 
 }  // namespace
@@ -107,7 +83,10 @@ void score(const Chunk& chunk, const CpuContext& context) {
   const int workers = min(context.threads(), ceil_div(total_cost, kSmallestShare));
   context.parallel_for(workers, 1, [&](int64_t begin, int64_t end) {
     for (int worker = begin; worker < end; ++worker) {
-      score_vectorised(chunk, tiles, Share(total_cost, worker, workers, kSmallestShare));
+      const Share share(total_cost, worker, workers, kSmallestShare);
+      run_vectorised([&]<Isa kIsa>() __attribute__((always_inline)) {
+        score_share<kIsa>(chunk, tiles, share);
+      });
     }
   });
 }

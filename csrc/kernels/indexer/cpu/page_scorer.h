@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "kernels/indexer/schedule.h"
+#include "platform/cpu_isa.h"
 
 namespace dsa::indexer::cpu {
 
@@ -16,7 +17,7 @@ struct Floats {
 };
 
 // Only what is inlined takes on its caller's instruction set.
-template <int kLanes, bool kHasFma>
+template <Isa kIsa>
 class alignas(64) PageScorer {
  public:
   [[gnu::always_inline]] void read_queries(const uint8_t* q, int rows, int heads) {
@@ -47,6 +48,7 @@ class alignas(64) PageScorer {
   }
 
  private:
+  static constexpr int kLanes = kIsa == Isa::kAvx512 ? 16 : kIsa == Isa::kAvx2 ? 8 : 4;
   using Vector = typename Floats<kLanes>::Vector;
   // Eight sums in registers hide the latency of an addition.
   static constexpr int kVectors = 2, kKeysAtOnce = 4;
@@ -61,7 +63,7 @@ class alignas(64) PageScorer {
         const float element = keys_[(key + i / kVectors) * kHeadSize + d];
         const Vector queries = reinterpret_cast<const Vector*>(panel[d])[i % kVectors];
         Vector& sum = sums[i / kVectors][i % kVectors];
-        if constexpr (kHasFma) {
+        if constexpr (kIsa != Isa::kBaseline) {
           Vector fused;
           for (int l = 0; l < kLanes; ++l) fused[l] = __builtin_fmaf(queries[l], element, sum[l]);
           sum = fused;

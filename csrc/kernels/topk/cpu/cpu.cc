@@ -4,7 +4,6 @@
 #include <memory>
 #include <vector>
 
-#include "kernels/topk/cpu/isa.h"
 #include "kernels/topk/cpu/selection.h"
 #include "kernels/topk/row.h"
 
@@ -44,8 +43,8 @@ void write_row(const Params params, const Row row, const int32_t* winners) {
 
 template <class Score>
 void select(Selection<Score>& selection, const Score* scores, int32_t begin, int32_t end) {
-  cpu::run_vectorised([&]()
-                          __attribute__((always_inline)) { selection.select(scores, begin, end); });
+  run_vectorised([&]<Isa>()
+                     __attribute__((always_inline)) { selection.select(scores, begin, end); });
 }
 
 // Calls task(selection, i) for each i below `count`. Lengths vary, so threads claim work as they
@@ -91,7 +90,7 @@ void select_by_slices(const Params& params, const CpuContext& cpu, int most_slic
     const Row& row = rows[index];
     if (slices_of(row) == 1) return;
     const int32_t* lists = &slice_winners[index * most_slices * k];
-    cpu::run_vectorised([&]() __attribute__((always_inline)) {
+    run_vectorised([&]<Isa>() __attribute__((always_inline)) {
       selection.merge(row.scores<Score>(params), lists, slices_of(row));
     });
     write_row<Score>(params, row, selection.winners());

@@ -4,7 +4,13 @@
 #include <limits>
 #include <type_traits>
 
-#include "kernels/topk/cpu/isa.h"
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include "platform/cpu_isa.h"
 #include "platform/scalar.h"
 
 namespace dsa::topk::cpu {
@@ -27,6 +33,21 @@ DSA_ALWAYS_INLINE Key<Score> key_of(const Score& score) {
   const K sign = bits >> (8 * sizeof(K) - 1);
   const K number = (magnitude ^ sign) - sign;
   return magnitude > kInfinity<Score> ? K{kInfinity<Score> + 1} : number;
+}
+
+// Bit i tells whether bytes[i] is negative. Compilers do not find this instruction themselves.
+DSA_ALWAYS_INLINE uint64_t sign_bits_of_16(const int8_t* bytes) {
+#if defined(__x86_64__)
+  return _mm_movemask_epi8(_mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes)));
+#elif defined(__aarch64__)
+  const uint8x16_t weights = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
+  const uint8x16_t bits = vandq_u8(vcltzq_s8(vld1q_s8(bytes)), weights);
+  return vaddv_u8(vget_low_u8(bits)) | uint64_t{vaddv_u8(vget_high_u8(bits))} << 8;
+#else
+  uint16_t bits = 0;
+  for (int i = 0; i < 16; ++i) bits |= bytes[i] >> 7 & 1 << i;
+  return bits;
+#endif
 }
 
 inline constexpr int kBlock = 64;
