@@ -8,10 +8,10 @@
 
 namespace dsa::select {
 
-// A tile is one 128-byte line for each thread. For the loads to coalesce, eight lanes read their
+// One 128-byte line of scores for each thread. For the loads to coalesce, eight lanes read their
 // eight lines together, one vector of each line apiece, and then exchange the bits that they found.
 template <class Score>
-struct Tile {
+struct Lines {
   static constexpr int kPerVector = Slice<Score>::kPerVector;
   static constexpr int kPerLine = kLoadsInFlight * kPerVector;
   static constexpr int kLength = kThreads * kPerLine;
@@ -20,8 +20,8 @@ struct Tile {
   int begin;
   Bytes16 vectors[kLoadsInFlight];
 
-  // Starts to load the slice's first tile.
-  DSA_DEVICE explicit Tile(const Slice<Score>& slice)
+  // Starts to load the slice's first lines.
+  DSA_DEVICE explicit Lines(const Slice<Score>& slice)
       : begin(slice.align_down(slice.begin, kLoadsInFlight * sizeof(Bytes16))) {
     load(slice.vectors());
   }
@@ -77,21 +77,21 @@ struct Tile {
 // Appends until the slice ends or the buffer is full, and returns the first position not yet
 // judged.
 template <class Score>
-DSA_DEVICE int filter(const Slice<Score>& slice, Tile<Score> tile, float threshold,
+DSA_DEVICE int filter(const Slice<Score>& slice, Lines<Score> lines, float threshold,
                       CandidateBuffer<Score>& buffer) {
-  using Lines = Tile<Score>;
+  using Own = Lines<Score>;
   const Slice<Score> whole = slice.vectors();
   const int first_index = buffer.end;
 #pragma unroll 1
-  for (int turn = 0; tile.begin < slice.end && buffer.end <= buffer.capacity; turn ^= 1) {
-    auto mask = tile.above(threshold);
-    const int line = tile.begin + thread_index() * Lines::kPerLine;
-    tile.begin += Lines::kLength;
-    tile.load(whole);  // In flight during all that follows.
+  for (int turn = 0; lines.begin < slice.end && buffer.end <= buffer.capacity; turn ^= 1) {
+    auto mask = lines.above(threshold);
+    const int line = lines.begin + thread_index() * Own::kPerLine;
+    lines.begin += Own::kLength;
+    lines.load(whole);  // In flight during all that follows.
 
-    mask = Lines::to_own_line(mask);
-    if (line < whole.begin || line + Lines::kPerLine > whole.end) [[unlikely]] {
-      mask = Lines::trim(mask, line, slice, whole, threshold);
+    mask = Own::to_own_line(mask);
+    if (line < whole.begin || line + Own::kPerLine > whole.end) [[unlikely]] {
+      mask = Own::trim(mask, line, slice, whole, threshold);
     }
     const Prefix prefix = block_prefix(buffer.workspace, count_ones(mask), turn);
     int index = buffer.end + prefix.before_thread;

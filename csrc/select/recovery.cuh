@@ -120,7 +120,7 @@ DSA_DEVICE void recover(Stream<Score>& stream, int k) {
       if (guess.threshold != guess.threshold) next = slice.end;  // Nothing later can beat k NaNs.
     }
     const Slice<Score> rest{slice.scores, next, slice.end};
-    next = filter(rest, Tile(rest), guess.threshold, buffer);
+    next = filter(rest, Lines(rest), guess.threshold, buffer);
   } while (next != slice.end || (buffer.end < k && !is_first_threshold));
 }
 

@@ -49,13 +49,13 @@ struct StreamOptions {
 template <class Score>
 DSA_DEVICE bool filter_by_guess(Stream<Score>& stream, int k) {
   const SampledRuns sample(stream.row, 0, stream.is_sample_coarse);
-  const Tile first_tile(stream.slice);
+  const Lines first_lines(stream.slice);
   warp_sync();  // Without it, the compiler delays the loads until their first use.
   stream.guess =
       guess_threshold</*kRefines=*/false>(stream.buffer.workspace, sample, stream.row.length(), k);
   if (stream.guess.is_crowded) [[unlikely]]
     return false;
-  stream.next = filter(stream.slice, first_tile, stream.guess.threshold, stream.buffer);
+  stream.next = filter(stream.slice, first_lines, stream.guess.threshold, stream.buffer);
   return stream.next == stream.slice.end;
 }
 

@@ -70,7 +70,7 @@ inline constexpr Tuning kNvidiaTuning = {
 
 // Not measured on an AMD GPU. It narrows in smaller batches than the H100, because rare code is
 // inline there and shares its registers. Its buffer holds no scores, because gfx942 has 48 KiB for
-// it, and a wait for them would also wait for the next tile: a wave's loads arrive in order.
+// it, and a wait for them would also wait for the next lines: a wave's loads arrive in order.
 inline constexpr Tuning kCdnaTuning = {
     .scores_per_batch = 16,
     .buffered_per_batch = 8,

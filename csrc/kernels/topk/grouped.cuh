@@ -63,7 +63,7 @@ DSA_DEVICE void run_row(const Launch<Job>& launch, Workspace workspace, int row_
     if (launch.cluster_bits > 0) cluster_wait();  // Here it overlaps the wait for the length.
     if (group.member >= group.size()) return;
   }
-  if (kStartsEarly<Job> && launch.duty < Duty::kStragglers) wait_for_prior_kernels();
+  if (kStartsEarly<Job> && takes_every_row(launch.duty)) wait_for_prior_kernels();
   const auto selection =
       select::select_row(workspace, source, group, k, {launch.buffer_capacity, is_sample_coarse});
   release_next_kernel();
@@ -94,6 +94,45 @@ DSA_DEVICE void prefetch_row(const Params& params, int row, int member, int entr
   }
 }
 
+// In a launch with clusters. All that needs no global memory overlaps the end of the kernel before.
+template <class Job>
+DSA_DEVICE Assignment join_cluster(const Launch<Job>& launch, int in_cluster,
+                                   ClusterMemory& memory) {
+  const Params& params = launch.job.params;
+  const int block = blockIdx.x, cluster = block >> launch.cluster_bits;
+  const bool is_scheduled = launch.duty != Duty::kClusterForEachRow;
+  if constexpr (!kStartsEarly<Job>) {
+    prefetch_row(params, is_scheduled ? block + blockIdx.z * gridDim.x : cluster,
+                 is_scheduled ? 0 : in_cluster, launch.prefetched_entries);
+  }
+  memory.rows_by_class.clear();
+  memory.exchange.open();
+  __syncthreads();
+  cluster_arrive();
+  kStartsEarly<Job> ? start_beside_prior_kernel() : wait_for_prior_kernels();
+  if (!is_scheduled) return {cluster, launch.cluster_bits, in_cluster};
+  if (launch.duty == Duty::kStragglers) {
+    if (kStartsEarly<Job>) wait_for_prior_kernels();  // For the next launch too, which cannot.
+    release_next_kernel();
+  }
+  return schedule_block(params, launch.cluster_bits, launch.most_stragglers, memory.rows_by_class);
+}
+
+// In a launch that runs beside the stragglers'. A block has the row of its own index, unless
+// another launch takes that.
+template <class Job>
+DSA_DEVICE Assignment follow_stragglers(const Launch<Job>& launch, Workspace workspace) {
+  const Params& params = launch.job.params;
+  const int row = blockIdx.x;
+  start_beside_prior_kernel();
+  const bool leaves_short_rows = launch.duty == Duty::kOtherLongRows;
+  if (leaves_short_rows) release_next_kernel();
+  const bool is_taken =
+      (leaves_short_rows && is_short(params, row)) ||
+      is_straggler(params, row, launch.schedules, launch.most_stragglers, workspace);
+  return {is_taken ? -1 : row, 0, 0};
+}
+
 // A block group for each row, in clusters.
 //
 // It also takes the rows that are not stragglers, with no clusters. A launch that starts this early
@@ -101,45 +140,14 @@ DSA_DEVICE void prefetch_row(const Params& params, int row, int member, int entr
 template <class Job>
 DSA_KERNEL(kThreads, kTuning.blocks_per_multiprocessor)
 void topk_grouped(const Launch<Job> launch) {
-  const Params& params = launch.job.params;
   const Workspace workspace{kWorkspaceOffset};
   auto& memory = *reinterpret_cast<ClusterMemory*>(shared_memory() + kClusterMemoryOffset);
-  const int block = blockIdx.x;
-  const int in_cluster = block & ((1 << launch.cluster_bits) - 1);
-  Assignment own{block >> launch.cluster_bits, launch.cluster_bits, in_cluster};
+  const int in_cluster = blockIdx.x & ((1 << launch.cluster_bits) - 1);
   workspace.clear_histogram();
 
-  const bool follows = launch.duty >= Duty::kOtherRows;
-  if (follows) {
-    start_beside_prior_kernel();
-    const bool leaves_short_rows = launch.duty == Duty::kOtherLongRows;
-    if (leaves_short_rows) release_next_kernel();
-    if ((leaves_short_rows && is_short(params, block)) ||
-        is_straggler(params, block, launch.schedules, launch.most_stragglers, workspace)) {
-      own.row = -1;
-    }
-  } else {
-    // All that needs no global memory overlaps the end of the kernel before.
-    const bool is_scheduled = launch.duty != Duty::kClusterForEachRow;
-    if constexpr (!kStartsEarly<Job>) {
-      prefetch_row(params, is_scheduled ? block + blockIdx.z * gridDim.x : own.row,
-                   is_scheduled ? 0 : in_cluster, launch.prefetched_entries);
-    }
-    memory.rows_by_class.clear();
-    memory.exchange.open();
-    __syncthreads();
-    cluster_arrive();
-    kStartsEarly<Job> ? start_beside_prior_kernel() : wait_for_prior_kernels();
-    if (is_scheduled) {
-      if (launch.duty == Duty::kStragglers) {
-        if (kStartsEarly<Job>) wait_for_prior_kernels();  // For the next launch too, which cannot.
-        release_next_kernel();
-      }
-      own =
-          schedule_block(params, launch.cluster_bits, launch.most_stragglers, memory.rows_by_class);
-    }
-  }
-
+  const bool follows = follows_stragglers(launch.duty);
+  const Assignment own =
+      follows ? follow_stragglers(launch, workspace) : join_cluster(launch, in_cluster, memory);
   if (own.row >= 0) {
     select::ClusterGroup group{kClusterMemoryOffset + int{offsetof(ClusterMemory, exchange)},
                                own.group_bits, own.member, in_cluster - own.member};

@@ -17,6 +17,14 @@ enum class Duty {
   kOtherLongRows,
 };
 
+DSA_HOST_DEVICE constexpr bool takes_every_row(Duty duty) {
+  return duty == Duty::kClusterForEachRow || duty == Duty::kScheduledRows;
+}
+
+DSA_HOST_DEVICE constexpr bool follows_stragglers(Duty duty) {
+  return duty == Duty::kOtherRows || duty == Duty::kOtherLongRows;
+}
+
 struct LaunchPlan {
   int blocks;  // For each part or schedule.
   int cluster_blocks;
@@ -67,12 +75,13 @@ inline int shared_bytes_for(int blocks, int width, int k, const DeviceInfo& devi
   // A block with a multiprocessor to itself takes the whole budget, for a larger candidate buffer.
   if (blocks <= device.multiprocessors) return device.topk_shared_bytes;
   const int wanted = min(device.topk_shared_bytes, kTuning.paired_shared_bytes);
-  const int share = device.multiprocessor_shared_bytes / kTuning.blocks_per_multiprocessor;
-  // Where a block's share is less, overlapping with others is not worth an overflowing buffer.
-  const bool share_is_enough =
-      share >= select::Workspace::kLeastBytes &&
-      select::Workspace::buffer_capacity(share) >= select::ordinary_candidates(width, k);
-  return share_is_enough ? min(share, wanted) : wanted;
+  const int fitting = device.multiprocessor_shared_bytes / kTuning.blocks_per_multiprocessor;
+  // Where less fits beside the other blocks, overlapping with others is not worth an overflowing
+  // buffer.
+  const bool is_enough =
+      fitting >= select::Workspace::kLeastBytes &&
+      select::Workspace::buffer_capacity(fitting) >= select::ordinary_candidates(width, k);
+  return is_enough ? min(fitting, wanted) : wanted;
 }
 
 inline LaunchPlan plan_without_clusters(const Params& params, const DeviceInfo& device) {

@@ -52,7 +52,7 @@ struct SortedValues {
 
   // Shows the values to the block. A thread's vector v is at `thread_stride` times its index, plus
   // `vector_stride` times v.
-  DSA_DEVICE const Bytes16* share(int thread_stride, int vector_stride) {
+  DSA_DEVICE const Bytes16* publish(int thread_stride, int vector_stride) {
     Bytes16* buffer = reinterpret_cast<Bytes16*>(shared_memory()) + (turn ^= 1) * kMaxK / 4;
 #pragma unroll
     for (int v = 0; v < kVectors; ++v) {
@@ -72,7 +72,7 @@ struct SortedValues {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) others[i] = shuffle_xor(values[i], partner);
     } else {
-      const Bytes16* theirs = share(1, kBlockThreads) + (thread_index() ^ partner);
+      const Bytes16* theirs = publish(1, kBlockThreads) + (thread_index() ^ partner);
 #pragma unroll
       for (int v = 0; v < kVectors; ++v) {
         const Bytes16 vector = theirs[v * kBlockThreads];
@@ -117,7 +117,7 @@ DSA_DEVICE void sort_row(const Params& params, int row) {
   }
 
   // Through shared memory, so that the stores coalesce.
-  const uint32_t* sorted = reinterpret_cast<const uint32_t*>(own.share(Values::kVectors, 1));
+  const uint32_t* sorted = reinterpret_cast<const uint32_t*>(own.publish(Values::kVectors, 1));
 #pragma unroll
   for (int i = 0; i < Values::kCount; ++i) {
     const int column = i * kBlockThreads + thread_index();
