@@ -24,7 +24,7 @@ struct LaunchPlan {
 
 // Where a thread starts in each matrix, and the columns from there to the end of its piece.
 template <int kDestinations>
-struct Share {
+struct ThreadStart {
   const int32_t* source;
   int32_t* destinations[kDestinations];
   int32_t columns;
@@ -32,34 +32,34 @@ struct Share {
 
 // The source has just been written, so it is in the cache. Plain stores would evict it unread.
 template <int kVectors, int kDestinations>
-DSA_DEVICE void copy_vectors(const Share<kDestinations>& share) {
+DSA_DEVICE void copy_vectors(const ThreadStart<kDestinations>& own) {
   constexpr int kStep = kPieceThreads * kVectorColumns;
   Bytes16 loaded[kVectors];
 #pragma unroll
-  for (int i = 0; i < kVectors; ++i) loaded[i] = load_once(share.source + i * kStep);
+  for (int i = 0; i < kVectors; ++i) loaded[i] = load_once(own.source + i * kStep);
 #pragma unroll
-  for (int32_t* destination : share.destinations) {
+  for (int32_t* destination : own.destinations) {
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) store_streaming(destination + i * kStep, loaded[i]);
   }
 }
 
 template <int kElements, int kDestinations>
-DSA_DEVICE void copy_elements(const Share<kDestinations>& share,
+DSA_DEVICE void copy_elements(const ThreadStart<kDestinations>& own,
                               const Region<kDestinations>& region) {
   int32_t loaded[kElements];
-  const int32_t* from = share.source;
+  const int32_t* from = own.source;
 #pragma unroll
   for (int i = 0; i < kElements; ++i, from += kPieceThreads * region.source.column_stride) {
-    if (i * kPieceThreads < share.columns) loaded[i] = *from;
+    if (i * kPieceThreads < own.columns) loaded[i] = *from;
   }
 #pragma unroll
   for (int d = 0; d < kDestinations; ++d) {
-    int32_t* to = share.destinations[d];
+    int32_t* to = own.destinations[d];
 #pragma unroll
     for (int i = 0; i < kElements;
          ++i, to += kPieceThreads * region.destinations[d].column_stride) {
-      if (i * kPieceThreads < share.columns) *to = loaded[i];
+      if (i * kPieceThreads < own.columns) *to = loaded[i];
     }
   }
 }
@@ -95,18 +95,18 @@ void copy_regions(const LaunchPlan<kDestinations> plan) {
   const auto start_of = [&](const Matrix& matrix) {
     return matrix.data + row * matrix.row_stride + start * matrix.column_stride;
   };
-  Share<kDestinations> share;
-  share.source = start_of(region.source);
+  ThreadStart<kDestinations> own;
+  own.source = start_of(region.source);
 #pragma unroll
-  for (int d = 0; d < kDestinations; ++d) share.destinations[d] = start_of(region.destinations[d]);
-  share.columns = columns - start;
+  for (int d = 0; d < kDestinations; ++d) own.destinations[d] = start_of(region.destinations[d]);
+  own.columns = columns - start;
 
-  wait_for_prior_kernels_with(share.source, share.destinations[kDestinations - 1]);
+  wait_for_prior_kernels_with(own.source, own.destinations[kDestinations - 1]);
   release_next_kernel();
   if (in_vectors) {
-    copy_vectors<kVectors>(share);
-  } else if (share.columns > 0) {
-    copy_elements<kVectors * kVectorColumns>(share, region);
+    copy_vectors<kVectors>(own);
+  } else if (own.columns > 0) {
+    copy_elements<kVectors * kVectorColumns>(own, region);
   }
 }
 

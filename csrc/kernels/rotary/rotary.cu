@@ -1,7 +1,7 @@
-// Rotary embedding on the GPU. A thread takes the same chunk of a few consecutive heads of one
+// Rotary embedding on the GPU. A thread takes the same fragment of a few consecutive heads of one
 // token, so it loads its angles once. Threads are numbered by token, then group of heads, then
-// chunk, which keeps blocks full and accesses coalesced at any shape.
-#include "kernels/rotary/chunk.cuh"
+// fragment, which keeps blocks full and accesses coalesced at any shape.
+#include "kernels/rotary/fragment.cuh"
 #include "kernels/rotary/tuning.h"
 #include "platform/overlap.cuh"
 #include "platform/runtime.cuh"
@@ -39,19 +39,19 @@ struct Source {
 // together: each further cache line of parameters is a miss that a small launch waits for.
 struct LaunchPlan {
   uint32_t threads;
-  Divisor chunks_per_head;
+  Divisor fragments_per_head;
   Divisor groups_per_token;
   Indices positions;
   const char* cache;
   int64_t cache_row_bytes;
   int64_t cache_rows;
   FloatType cache_type;
-  int32_t cache_chunk_bytes;
+  int32_t cache_fragment_bytes;
   int32_t sine_offset;
   int32_t neox_gap;
   Source sources[kRoles];
 
-  int32_t rotary_chunks;
+  int32_t rotary_fragments;
   Heads outs[kRoles];
   Heads buffers[kRoles];
   Indices slots;
@@ -59,18 +59,18 @@ struct LaunchPlan {
   FaultSink faults;
 };
 
-template <class Element, class HeadChunk, int kHeads, int kPairs>
-DSA_DEVICE void rotate_all(HeadChunk (&chunks)[kHeads], const Angles<kPairs>& angles) {
+template <class Element, class HeadFragment, int kHeads, int kPairs>
+DSA_DEVICE void rotate_all(HeadFragment (&fragments)[kHeads], const Angles<kPairs>& angles) {
 #pragma unroll
-  for (HeadChunk& chunk : chunks) chunk.template rotate<Element>(angles);
+  for (HeadFragment& fragment : fragments) fragment.template rotate<Element>(angles);
 }
 
-template <class HeadChunk, int kHeads>
-DSA_DEVICE void store_all(const HeadChunk (&chunks)[kHeads], int heads, char* first,
+template <class HeadFragment, int kHeads>
+DSA_DEVICE void store_all(const HeadFragment (&fragments)[kHeads], int heads, char* first,
                           int64_t head_bytes, int gap) {
 #pragma unroll
   for (int i = 0; i < kHeads; ++i) {
-    if (i == 0 || i < heads) chunks[i].store(first + i * head_bytes, gap);
+    if (i == 0 || i < heads) fragments[i].store(first + i * head_bytes, gap);
   }
 }
 
@@ -78,11 +78,11 @@ DSA_DEVICE void store_all(const HeadChunk (&chunks)[kHeads], int heads, char* fi
 template <int kBytes, bool kIsNeox, int kPairs, int kHeads, bool kIsInPlace>
 DSA_KERNEL(kThreads, kBlocksPerMultiprocessor)
 void rotary_heads(const LaunchPlan plan) {
-  // Find this thread's chunks. It needs only the parameters, so it overlaps the kernel ahead.
+  // Find this thread's fragments. It needs only the parameters, so it overlaps the kernel ahead.
   const uint32_t thread = blockIdx.x * kThreads + threadIdx.x;
-  const uint32_t global_group = plan.chunks_per_head.divide(thread);
+  const uint32_t global_group = plan.fragments_per_head.divide(thread);
   const uint32_t token = plan.groups_per_token.divide(global_group);
-  const int chunk = thread - global_group * plan.chunks_per_head.value;
+  const int fragment = thread - global_group * plan.fragments_per_head.value;
   const uint32_t group = global_group - token * plan.groups_per_token.value;
   int role = group >= plan.sources[kKey].first_group ? kKey : kQuery;
   if (!kIsInPlace && group >= plan.sources[kValue].first_group) role = kValue;
@@ -91,21 +91,21 @@ void rotary_heads(const LaunchPlan plan) {
   const int heads = source.heads - first_head;
 
   // A value, and a head's elements past the rotary width, move as plain runs.
-  const bool is_rotary = kIsInPlace || (role != kValue && chunk < plan.rotary_chunks);
+  const bool is_rotary = kIsInPlace || (role != kValue && fragment < plan.rotary_fragments);
   const bool is_split = kIsNeox && is_rotary;
-  const uint32_t offset = (is_split ? 1 : 2) * kPairs * chunk * kBytes;
+  const uint32_t offset = (is_split ? 1 : 2) * kPairs * fragment * kBytes;
   const int gap = is_split ? plan.neox_gap : kPairs * kBytes;
   if (thread >= plan.threads) return;
   char* const in = source.in.at(token, first_head) + offset;
   const char* const position_address = plan.positions.at(token);
-  const char* const cosines = plan.cache + chunk * plan.cache_chunk_bytes;
+  const char* const cosines = plan.cache + fragment * plan.cache_fragment_bytes;
   const Heads& out = plan.outs[role];
   const Heads& buffer = plan.buffers[role];
   char* const to_out = out.data ? out.at(token, first_head) + offset : nullptr;
   char* const to_slot_0 = buffer.data ? buffer.at(0, first_head) + offset : nullptr;
   const char* const slot_address = plan.slots.at(token);
 
-  if (group == 0 && chunk == 0) prefetch(position_address);
+  if (group == 0 && fragment == 0) prefetch(position_address);
   if constexpr (kIsInPlace) {
     wait_for_prior_kernels_with(in, position_address, cosines);
   } else {
@@ -116,10 +116,10 @@ void rotary_heads(const LaunchPlan plan) {
   // The heads travel while the position does, so only the angles wait for it.
   const int64_t position = plan.positions.read(position_address);
   const int64_t slot = !kIsInPlace && to_slot_0 ? plan.slots.read(slot_address) : -1;
-  Chunk<kBytes, kPairs, kIsNeox> chunks[kHeads] = {};
+  Fragment<kBytes, kPairs, kIsNeox> fragments[kHeads] = {};
 #pragma unroll
   for (int i = 0; i < kHeads; ++i) {
-    if (i == 0 || i < heads) chunks[i].load(in + i * source.in.head_bytes, gap);
+    if (i == 0 || i < heads) fragments[i].load(in + i * source.in.head_bytes, gap);
   }
 
   if (is_rotary && is_within(position, plan.cache_rows)) {
@@ -127,23 +127,23 @@ void rotary_heads(const LaunchPlan plan) {
     Angles<kPairs> angles;
     angles.load(plan.cache_type, cosine, cosine + plan.sine_offset);
     if constexpr (kBytes == sizeof(float)) {
-      rotate_all<float>(chunks, angles);
+      rotate_all<float>(fragments, angles);
     } else if (source.is_bfloat) {
-      rotate_all<BFloat16>(chunks, angles);
+      rotate_all<BFloat16>(fragments, angles);
     } else {
-      rotate_all<Float16>(chunks, angles);
+      rotate_all<Float16>(fragments, angles);
     }
-  } else if (group == 0 && chunk == 0) {
+  } else if (group == 0 && fragment == 0) {
     note_outside(plan.faults, Fault::kPosition, token, position, plan.cache_rows);
   }
 
   if constexpr (kIsInPlace) {
-    store_all(chunks, heads, in, source.in.head_bytes, gap);
+    store_all(fragments, heads, in, source.in.head_bytes, gap);
   } else {
-    if (to_out) store_all(chunks, heads, to_out, out.head_bytes, gap);
+    if (to_out) store_all(fragments, heads, to_out, out.head_bytes, gap);
     if (is_within(slot, plan.slot_count)) {
-      store_all(chunks, heads, to_slot_0 + slot * buffer.row_bytes, buffer.head_bytes, gap);
-    } else if (first_head == 0 && chunk == 0) {
+      store_all(fragments, heads, to_slot_0 + slot * buffer.row_bytes, buffer.head_bytes, gap);
+    } else if (first_head == 0 && fragment == 0) {
       note_outside(plan.faults, Fault::kSlot, token, slot, plan.slot_count);
     }
   }
@@ -188,8 +188,8 @@ LaunchPlan make_plan(const Params& params, int64_t first, int pairs, int heads_p
     groups += ceil_div(operand.heads, heads_per_thread);
   }
   plan.groups_per_token = Divisor::of(groups);
-  plan.chunks_per_head = Divisor::of(moved_elements(params) / (2 * pairs));
-  plan.rotary_chunks = params.width / (2 * pairs);
+  plan.fragments_per_head = Divisor::of(moved_elements(params) / (2 * pairs));
+  plan.rotary_fragments = params.width / (2 * pairs);
   plan.neox_gap = params.width / 2 * size_of(params.operands[kQuery].type);
 
   plan.positions = from_first(params.positions, params.positions.stride_bytes);
@@ -197,13 +197,13 @@ LaunchPlan make_plan(const Params& params, int64_t first, int pairs, int heads_p
   plan.cache_row_bytes = params.cache_row_bytes;
   plan.cache_rows = params.cache_rows;
   plan.cache_type = params.cache_type;
-  plan.cache_chunk_bytes = pairs * size_of(params.cache_type);
+  plan.cache_fragment_bytes = pairs * size_of(params.cache_type);
   plan.sine_offset = params.width / 2 * size_of(params.cache_type);
   plan.slots = from_first(params.slots, params.slots.stride_bytes);
   plan.slot_count = params.slot_count;
   plan.faults = params.faults.from_row(first);
 
-  const int64_t per_token = plan.groups_per_token.value * plan.chunks_per_head.value;
+  const int64_t per_token = plan.groups_per_token.value * plan.fragments_per_head.value;
   plan.threads = min(params.tokens - first, kMaxThreads / per_token) * per_token;
   return plan;
 }
@@ -214,7 +214,7 @@ void launch_tokens(const Params& params, GpuContext& gpu) {
     const LaunchPlan plan = make_plan(params, first, kPairs, kHeads);
     launch<rotary_heads<kBytes, kIsNeox, kPairs, kHeads, kIsInPlace>>(
         {.grid = ceil_div<uint32_t>(plan.threads, kThreads), .block = kThreads}, gpu, plan);
-    first += plan.threads / (plan.groups_per_token.value * plan.chunks_per_head.value);
+    first += plan.threads / (plan.groups_per_token.value * plan.fragments_per_head.value);
   }
 }
 
@@ -222,12 +222,12 @@ template <int kBytes, bool kIsNeox, bool kIsInPlace>
 void launch_vectors(const Params& params, GpuContext& gpu) {
   int64_t heads = 0;
   for (const Operand& operand : params.operands) heads += operand.heads;
-  switch (choose_share(params.tokens * heads * moved_elements(params) / 2, gpu.device)) {
-    case Share::kHalfVector:
+  switch (choose_thread_work(params.tokens * heads * moved_elements(params) / 2, gpu.device)) {
+    case ThreadWork::kHalfVector:
       return launch_tokens<kBytes, kIsNeox, kVectorPairs / 2, 1, kIsInPlace>(params, gpu);
-    case Share::kVector:
+    case ThreadWork::kVector:
       return launch_tokens<kBytes, kIsNeox, kVectorPairs, 1, kIsInPlace>(params, gpu);
-    case Share::kVectorOfManyHeads:
+    case ThreadWork::kVectorOfManyHeads:
       return launch_tokens<kBytes, kIsNeox, kVectorPairs, kManyHeads, kIsInPlace>(params, gpu);
   }
 }

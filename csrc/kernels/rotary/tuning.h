@@ -16,7 +16,7 @@ static_assert(kVectorPairs == 4, "runs and half runs are aligned as single acces
 static_assert(kManyHeads >= 1 && kThreads >= 1 && kThreads <= 1024);
 
 // What one thread takes, where the tensors are aligned for vectors.
-enum class Share {
+enum class ThreadWork {
   // While multiprocessors would stand idle. The time is then the latency of position, angles and
   // store in turn, so each thread should add as little work to it as it can.
   kHalfVector,
@@ -26,11 +26,11 @@ enum class Share {
   kVectorOfManyHeads,
 };
 
-inline Share choose_share(int64_t pairs, const DeviceInfo& device) {
+inline ThreadWork choose_thread_work(int64_t pairs, const DeviceInfo& device) {
   const int64_t threads = int64_t{device.multiprocessors} * kThreads;
-  if (pairs <= threads * kVectorPairs / 2) return Share::kHalfVector;
-  if (pairs <= threads * kBlocksPerMultiprocessor * kVectorPairs) return Share::kVector;
-  return Share::kVectorOfManyHeads;
+  if (pairs <= threads * kVectorPairs / 2) return ThreadWork::kHalfVector;
+  if (pairs <= threads * kBlocksPerMultiprocessor * kVectorPairs) return ThreadWork::kVector;
+  return ThreadWork::kVectorOfManyHeads;
 }
 
 }  // namespace dsa::rotary

@@ -1,4 +1,4 @@
-// A chunk is the kPairs pairs of one head that a thread holds in registers.
+// A fragment is the kPairs pairs of one head that a thread holds in registers.
 #pragma once
 
 #include "kernels/rotary/rotary.h"
@@ -62,7 +62,7 @@ struct Angles {
 };
 
 template <int kBytes, int kPairs, bool kIsNeox>
-struct Chunk {
+struct Fragment {
   // Neox pairs lie in two runs, `gap` bytes apart. Interleaved pairs lie in one, but for a lone
   // pair, which need not be aligned.
   static constexpr int kRuns = kIsNeox || kPairs == 1 ? 2 : 1;
