@@ -1,6 +1,6 @@
 """Generates with Transformers' `glm_moe_dsa`, its indexer replaced by `dsa_kernels.indexer_topk`.
 
-    pip install "transformers==5.17.*"    # Later releases call the indexer differently.
+    pip install "transformers>=5.27"
     python examples/transformers_glm_dsa.py
 
 The model is small and its weights are random, so nothing is downloaded.
@@ -52,31 +52,36 @@ class PagedIndexer:
         self.cache[:, key_bytes:].view(torch.float32)[place] = scales
 
     def __call__(
-        self, hidden: Tensor, q_latent: Tensor, rotary: Any, _: Tensor, positions: Tensor, **__: Any
+        self,
+        hidden_states: Tensor,
+        q_resid: Tensor,
+        position_embeddings: tuple[Tensor, Tensor],
+        attention_mask: Tensor,
+        **_: Any,
     ) -> Tensor:
-        indexer, (requests, tokens) = self.indexer, hidden.shape[:2]
-        q = indexer.wq_b(q_latent).view(requests, tokens, -1, HEAD_SIZE)
-        keys = indexer.k_norm(indexer.wk(hidden))[:, :, None]
+        indexer, (requests, tokens) = self.indexer, hidden_states.shape[:2]
+        q = indexer.wq_b(q_resid).view(requests, tokens, -1, HEAD_SIZE)
+        keys = indexer.k_norm(indexer.wk(hidden_states))[:, :, None]
         rotated = (..., slice(indexer.qk_rope_head_dim))
         q[rotated], keys[rotated] = apply_rotary_pos_emb_interleave(
-            q[rotated], keys[rotated], *rotary, unsqueeze_dim=2
+            q[rotated], keys[rotated], *position_embeddings, unsqueeze_dim=2
         )
-        positions = positions.expand(requests, tokens)
-        self.store(keys[:, :, 0], positions)
+        # The mask holds a running count of tokens, which without padding is each query's length.
+        lengths = attention_mask[:, -tokens:].long()
+        self.store(keys[:, :, 0], lengths - 1)
 
         # The model's constant factors are left out, since they change no winner.
         q, q_scales = quantise(q.flatten(0, 1))
         winners = dsa_kernels.indexer_topk(
             q,
-            indexer.weights_proj(hidden).flatten(0, 1) * q_scales,
+            indexer.weights_proj(hidden_states).flatten(0, 1) * q_scales,
             self.cache,
             self.page_table,
-            positions.flatten() + 1,
+            lengths.flatten(),
             indexer.index_topk,
             cu_seqlens_q=torch.arange(requests + 1, device=q.device) * tokens,
         )
-        # Transformers takes no -1. A row that has one already holds position 0.
-        return winners.clamp(min=0).view(requests, tokens, -1)
+        return winners.view(requests, tokens, -1)
 
 
 def use_dsa_kernels(model: torch.nn.Module, requests: int = 2) -> None:

@@ -16,7 +16,7 @@ on_each_device = pytest.mark.parametrize(
 
 @indexer_batches.on_each_device
 def test_glm_chooses_the_keys_that_transformers_does(device, monkeypatch):
-    pytest.importorskip("transformers")
+    pytest.importorskip("transformers", minversion="5.27")
     example = importlib.import_module("examples.transformers_glm_dsa")
     with OpsRun() as ops:
         example.main(device)
