@@ -193,6 +193,40 @@ def test_inputs_that_are_slices_of_one_tensor(dynamic):
     require_like_eager(rotate, arguments, dynamic=dynamic)
 
 
+@pytest.mark.parametrize("dynamic", [pytest.param(False, marks=pytest.mark.exhaustive), True])
+def test_an_input_at_an_offset_whose_earlier_contents_are_needed(dynamic):
+    def select_twice(scores, out):
+        before = out.clone()
+        dsa_kernels.topk(scores, K, out=out)
+        between = out.clone()
+        dsa_kernels.topk(-scores, K, out=out)
+        return before + between * out
+
+    def arguments(rows, n):
+        return torch.randn(n, 99), integers(99, 3 * rows, K)[rows - n :][:n]
+
+    require_like_eager(select_twice, arguments, dynamic=dynamic)
+
+
+@torch.library.custom_op("test_compiled_views::fill", mutates_args=["out"])
+def fill(out: torch.Tensor) -> None:
+    out.fill_(7)
+
+
+def test_torch_still_misplaces_the_views_of_an_op_that_does_not_help_it():
+    """Once this fails under every torch that we support, delete `tracing._functionalize`."""
+
+    def fill_last_rows(buffer, rows):
+        buffer = buffer + 1
+        fill(VIEWS["last_rows"](buffer, len(rows)))
+        return buffer
+
+    with pytest.raises(AssertionError, match="Tensor-likes are not equal"):
+        require_like_eager(
+            fill_last_rows, lambda rows, n: (poisoned(2, rows, 2 * K), torch.ones(n)), dynamic=True
+        )
+
+
 @pytest.mark.parametrize(
     "inference_mode", [False, pytest.param(True, marks=pytest.mark.exhaustive)]
 )
@@ -215,5 +249,5 @@ def test_the_views_of_a_model_are_written_without_a_copy(inference_mode):
         eager_arguments = copy.deepcopy(arguments)
         results, (code,) = run_and_get_code(torch.compile(step, fullgraph=True), *arguments)
         assert_close((results, arguments), (step(*eager_arguments), eager_arguments), **EXACTLY)
-    assert "torch.ops.dsa_kernels.apply_rope_inplace" in code
+    assert code.count("  torch.ops.dsa_kernels.") == 3
     assert "cpp_fused" not in code  # The name of every kernel that Inductor generates.
