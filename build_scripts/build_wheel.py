@@ -1,8 +1,10 @@
-"""Builds release wheels into dist/, and audits them.
+"""Builds wheels into dist/, and audits them.
 
-python -m build_scripts.build_wheel sm90 gfx942 gfx950 cuda
+python -m build_scripts.build_wheel [--release] sm90 gfx942 gfx950 cuda
 
-A GPU target gives a wheel for that target. `cuda` gives one wheel with every NVIDIA target.
+A GPU target gives a wheel for that target. `cuda` gives one wheel with every NVIDIA target that
+nvcc knows. A wheel is tagged manylinux_2_34 if this machine's headers allow it. With --release,
+they must.
 """
 
 import argparse
@@ -32,18 +34,32 @@ def rocm_or_fallback() -> toolchains.Rocm:
     return toolchains.Rocm(ROCM_FALLBACK, ROCM_FALLBACK / "llvm/bin/clang++")
 
 
-def tag_for_manylinux(wheel: Path, folder: Path) -> Path:
-    """Fails if the library needs a newer glibc, libstdc++ or libgcc than the tag promises."""
+def tagged(wheel: Path, folder: Path, is_release: bool) -> Path:
+    """auditwheel refuses the tag to a library that needs a newer glibc, libstdc++ or libgcc."""
     repair = [sys.executable, "-m", "auditwheel", "repair", "--exclude=libtorch_cpu.so"]
-    subprocess.run(
-        [*repair, f"--plat={PLATFORM_TAG}", "--only-plat", "-w", folder, wheel], check=True
-    )
-    [tagged] = folder.iterdir()
-    return tagged
+    repair += [f"--plat={PLATFORM_TAG}", "--only-plat", f"--wheel-dir={folder}", str(wheel)]
+    finished = subprocess.run(repair, stderr=subprocess.PIPE, text=True)
+    if finished.returncode == 0:
+        [repaired] = folder.iterdir()
+        return repaired
+    if is_release:
+        sys.exit(f"{finished.stderr}A release wheel must be {PLATFORM_TAG}. Use an older system.")
+    reason = finished.stderr.splitlines()[-1]
+    print(f"{wheel.name} is for machines like this one, and not for release.\n  {reason}")
+    return wheel
 
 
-def build(name: str, destination: Path) -> Path:
-    built = targets.known("cuda") if name == EVERY_NVIDIA_TARGET else [name]
+def every_nvidia_target(is_release: bool) -> list[str]:
+    compilable = toolchains.nvcc_targets()
+    if too_new := [name for name in targets.known("cuda") if name not in compilable]:
+        if is_release:
+            sys.exit(f"A release wheel needs an nvcc that knows {', '.join(too_new)}.")
+        print(f"Leaving out {', '.join(too_new)}, which this nvcc does not know.", flush=True)
+    return [name for name in targets.known("cuda") if name in compilable]
+
+
+def build(name: str, destination: Path, is_release: bool) -> Path:
+    built = every_nvidia_target(is_release) if name == EVERY_NVIDIA_TARGET else [name]
     if name in targets.known("rocm"):
         rocm = rocm_or_fallback()
         script, toolkit, release = "setup_rocm.py", "hip", rocm.hip_version
@@ -58,7 +74,7 @@ def build(name: str, destination: Path) -> Path:
         setup = [sys.executable, script, "--quiet", *version, "bdist_wheel", "-d", scratch]
         subprocess.run(setup, cwd=ROOT, env=os.environ | settings, check=True)
         [untagged] = Path(scratch).glob("*.whl")
-        wheel = tag_for_manylinux(untagged, Path(scratch, "tagged"))
+        wheel = tagged(untagged, Path(scratch, "tagged"), is_release)
         audit.require_sound(wheel, built)
         destination.mkdir(exist_ok=True)
         for outdated in destination.glob(f"dsa_kernels-*+{label}*.whl"):
@@ -70,5 +86,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     choices = [*(target.name for target in manifest.TARGETS), EVERY_NVIDIA_TARGET]
     parser.add_argument("targets", nargs="+", choices=choices)
-    wheels = [build(name, ROOT / "dist") for name in parser.parse_args().targets]
+    parser.add_argument("--release", action="store_true")
+    chosen = parser.parse_args()
+    wheels = [build(name, ROOT / "dist", chosen.release) for name in chosen.targets]
     print(*wheels, sep="\n")

@@ -29,6 +29,11 @@ def cuda_version() -> str:
     return str(re.findall(r"release (\d+\.\d+)", banner)[0])
 
 
+def nvcc_targets() -> list[str]:
+    listing = subprocess.check_output([require_nvcc(), "--list-gpu-code"], text=True)
+    return listing.replace("_", "").split()
+
+
 @dataclass(frozen=True)
 class Rocm:
     root: Path

@@ -16,8 +16,8 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # The images are Ubuntu 22.04. The headers of 24.04 make a library need glibc 2.38, which
-        # `make wheels` refuses.
+        # The images are Ubuntu 22.04. The headers of 24.04 bind symbols that are too new for a
+        # release wheel.
         include:
           - name: cuda13
             runner: ubuntu-24.04
@@ -51,7 +51,7 @@ jobs:
             --entrypoint bash "$IMAGE" -ec '
               apt-get update -qq
               apt-get install -qq --yes --no-install-recommends g++-12 make python3-venv
-              make wheels'
+              make release-wheels'
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.name }}

@@ -1,12 +1,11 @@
 """Each of the audit's checks can fail. `make wheels` has already seen them pass."""
 
 import dataclasses
-import subprocess
 import sys
 
 import pytest
 
-from build_scripts import audit, build_wheel, code_objects
+from build_scripts import audit, build_wheel, code_objects, targets, toolchains
 from helpers.wheels.installs import output, release_wheel, run
 
 FAULTY_KERNELS = """
@@ -103,7 +102,7 @@ def test_scalar_spills_are_printed_and_pass():
     }
 
 
-def test_a_library_that_needs_more_than_glibc_2_34_gets_no_tag(tmp_path, capfd):
+def test_a_library_that_needs_more_than_glibc_2_34_is_not_released(tmp_path, capsys):
     output(run(sys.executable, "-m", "zipfile", "-e", release_wheel("sm90"), tmp_path / "files"))
     [library] = (tmp_path / "files").rglob("*.so")
     # Without F16C, this calls a helper that came with the libgcc of GCC 12.
@@ -114,6 +113,16 @@ def test_a_library_that_needs_more_than_glibc_2_34_gets_no_tag(tmp_path, capfd):
     [record] = (tmp_path / "files").rglob("RECORD")
     output(run(sys.executable, "-m", "zipfile", "-c", wheel, library.parent, record.parent))
 
-    with pytest.raises(subprocess.CalledProcessError):
-        build_wheel.tag_for_manylinux(wheel, tmp_path / "tagged")
-    assert "too-recent versioned symbols" in capfd.readouterr().err
+    with pytest.raises(SystemExit, match="too-recent versioned symbols"):
+        build_wheel.tagged(wheel, tmp_path / "tagged", is_release=True)
+    assert build_wheel.tagged(wheel, tmp_path / "tagged", is_release=False) == wheel
+    assert "too-recent versioned symbols" in capsys.readouterr().out
+
+
+def test_the_cuda_wheel_leaves_out_what_an_older_nvcc_lacks_unless_it_is_released(monkeypatch):
+    every = targets.known("cuda")
+    assert build_wheel.every_nvidia_target(is_release=True) == every
+    monkeypatch.setattr(toolchains, "nvcc_targets", lambda: ["sm75", *every[:-1]])
+    assert build_wheel.every_nvidia_target(is_release=False) == every[:-1]
+    with pytest.raises(SystemExit, match=f"an nvcc that knows {every[-1]}"):
+        build_wheel.every_nvidia_target(is_release=True)
