@@ -15,25 +15,30 @@ export TORCH_CUDA_ARCH_LIST ?= native
 BIN := $(abspath $(VENV))/bin
 RUN := PATH="$(BIN):$$PATH"
 PIP_INSTALL := $(RUN) python -m pip install --quiet
+UV_INSTALL := $(RUN) uv pip install --quiet --no-cache --system-certs --python $(BIN)/python
+CONDA_CREATE := micromamba create --quiet --yes --channel conda-forge
+STUB := $(RUN) python tests/helpers/wheels/stub_missing_libraries.py
+TESTABLE := $(VENV)/installed $(VENV)/group-test
+OTHER_TORCHES := $(shell grep -o '^[0-9.]*' tests/wheels/torches.txt)
 BUILD_INPUTS := CMakeLists.txt pyproject.toml setup.py build_scripts csrc python/dsa_kernels
 BUILD_VARIABLES := DSA_KERNELS_PLATFORM DSA_KERNELS_SANITIZE TORCH_CUDA_ARCH_LIST AMDGPU_TARGET \
                    CXX CUDACXX CUDA_HOME ROCM_PATH ROCM_HOME HIP_CLANG_PATH
 
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: demo test test-exhaustive test-all lint lint-ci bench wheels test-wheels test-asan
-.PHONY: bench-sglang test-sglang test-vllm sanitize soak validate clean FORCE
+.PHONY: demo test test-exhaustive test-all lint lint-ci bench tools wheels release-wheels
+.PHONY: test-wheels test-asan bench-sglang test-sglang test-vllm sanitize soak validate clean FORCE
 
 demo: $(VENV)/installed
 	$(RUN) python -m dsa_kernels $(ARGS)
 
-test: $(VENV)/extra-test
+test: $(TESTABLE)
 	$(RUN) python -m pytest -m "not exhaustive" $(ARGS)
 
-test-exhaustive: $(VENV)/extra-test
+test-exhaustive: $(TESTABLE)
 	$(RUN) python -m pytest -m exhaustive $(ARGS)
 
-test-all: $(VENV)/extra-test
+test-all: $(TESTABLE)
 	$(RUN) python -m pytest $(ARGS)
 
 lint: $(VENV)/group-lint
@@ -44,7 +49,7 @@ lint: $(VENV)/group-lint
 
 lint-ci: build/actionlint/ready
 	PATH="$(abspath build/actionlint/bin):$$PATH" actionlint
-	build/actionlint/bin/shellcheck .ci/run build_scripts/*.sh tests/helpers/wheels/*.sh
+	build/actionlint/bin/shellcheck .ci/run build_scripts/*.sh tests/integrations/*/releases/run.sh
 
 bench: $(VENV)/installed
 	$(RUN) python -m benchmarks $(ARGS)
@@ -53,26 +58,33 @@ bench: $(VENV)/installed
 bench-sglang:
 	$(PYTHON) -m benchmarks.engine $(ARGS)
 
+# After this, no target installs into $(VENV), so two can run at once.
+tools: $(TESTABLE) $(VENV)/group-release $(VENV)/group-test-wheels
+
 wheels: $(VENV)/group-build $(VENV)/group-release
 	$(RUN) python -m build_scripts.build_wheel $(WHEELS)
 
-test-wheels: wheels $(VENV)/extra-test build/torch-oldest/ready build/torch-newest/ready \
-             build/hip-runtime/ready build/amd-llvm-7.2/ready build/amd-llvm-10/ready
+release-wheels: $(VENV)/group-build $(VENV)/group-release
+	$(RUN) python -m build_scripts.build_wheel --release $(WHEELS)
+
+test-wheels: $(TESTABLE) $(OTHER_TORCHES:%=build/torch-%/ready) build/aarch64/ready \
+             build/gcc-13/ready build/oldest-cmake/ready build/hip-runtime/ready \
+             build/amd-llvm-7.2/ready build/amd-llvm-10/ready release-wheels
 	$(RUN) python -m pytest tests/wheels $(ARGS)
 
-test-asan: $(VENV)/extra-test
+test-asan: $(TESTABLE)
 	$(RUN) bash build_scripts/test_under_sanitizers.sh $(ARGS)
 
-test-sglang: $(VENV)/extra-test
+test-sglang: $(TESTABLE)
 	$(RUN) bash tests/integrations/sglang/releases/run.sh $(ARGS)
 
-test-vllm: $(VENV)/extra-test
+test-vllm: $(TESTABLE)
 	$(RUN) bash tests/integrations/vllm/releases/run.sh $(ARGS)
 
-sanitize: $(VENV)/extra-test
+sanitize: $(TESTABLE)
 	$(RUN) PYTHONPATH=.:tests python tests/stress/sanitize.py $(ARGS)
 
-soak: $(VENV)/extra-test
+soak: $(TESTABLE)
 	$(RUN) PYTHONPATH=.:tests python tests/stress/soak.py $(ARGS)
 
 # Tests and times the wheel that $(PYTHON) has installed, on this machine's GPU, and writes
@@ -81,7 +93,7 @@ validate:
 	$(PYTHON) -c 'from importlib.metadata import version; version("dsa-kernels")'
 	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no GPU")'
 	$(PYTHON) -m build_scripts.create_venv build/validate "$(TORCH)"
-	build/validate/bin/python -m pip install --quiet "dsa-kernels[test]"
+	build/validate/bin/python -m pip install --quiet --group test
 	build/validate/bin/python -m benchmarks.validate $(ARGS)
 
 clean:
@@ -91,41 +103,51 @@ $(VENV)/created:
 	$(PYTHON) -m build_scripts.create_venv "$(VENV)" "$(TORCH)"
 	touch $@
 
-build/torch-oldest/ready: REQUIREMENT := torch==2.10.0 "cmake==3.24.*"
-build/torch-newest/ready: REQUIREMENT := torch
-build/torch-%/ready: pyproject.toml
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet "pip>=25.3"
-	$(@D)/bin/python -m pip install --quiet --upgrade --group build $(REQUIREMENT) hypothesis numpy pytest
+# PyPI's torch with the CUDA runtime of either major version, but none of NVIDIA's other libraries.
+build/torch-%/ready: | $(VENV)/group-test-wheels
+	rm -rf $(@D)
+	$(UV_INSTALL) --no-deps --target $(@D) torch==$* nvidia-cuda-runtime nvidia-cuda-runtime-cu12
+	$(STUB) $(@D)/torch/lib/libtorch_python.so
+	touch $@
+
+# A Python and a torch for qemu. This torch is the last that PyPI has for aarch64 without CUDA.
+build/aarch64/ready: | $(VENV)/group-test-wheels
+	$(CONDA_CREATE) --prefix $(abspath $(@D)) --platform linux-aarch64 python=3.11
+	$(UV_INSTALL) --target $(@D)/lib/python3.11/site-packages --python-version 3.11 \
+	  --python-platform aarch64-manylinux_2_28 torch==2.10.0 numpy
+	touch $@
+
+# The compiler and the glibc of Ubuntu 24.04, which SGLang's images have.
+build/gcc-13/ready:
+	$(CONDA_CREATE) --prefix $(abspath $(@D)) gxx_impl_linux-64=13.3 sysroot_linux-64=2.39
+	touch $@
+
+build/oldest-cmake/ready: | $(VENV)/group-test-wheels
+	$(UV_INSTALL) --target $(@D) "cmake==3.24.*"
 	touch $@
 
 # AMD's own builds of LLVM.
-build/amd-llvm-7.2/ready: | $(VENV)/created
-	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) "rocm-llvm-python==7.2.2.*"
+build/amd-llvm-7.2/ready: | $(VENV)/group-test-wheels
+	$(UV_INSTALL) --no-deps --target $(@D) "rocm-llvm-python==7.2.2.*"
 	touch $@
 
-build/amd-llvm-10/ready: | $(VENV)/created
-	$(PIP_INSTALL) --no-deps --upgrade --target $(@D) "rocm-bindings-compiler==10.0.*"
-	bash tests/helpers/wheels/fake_rocm_compression.sh $(@D)/rocm/bindings/llvm
+build/amd-llvm-10/ready: | $(VENV)/group-test-wheels
+	$(UV_INSTALL) --no-deps --target $(@D) "rocm-bindings-compiler==10.0.*"
+	$(STUB) $(@D)/rocm/bindings/llvm/libLLVM.so
 	touch $@
 
 # A real libamdhip64 to load the ROCm wheels against.
 build/hip-runtime/ready:
-	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge hip-runtime-amd=6.3.3
+	$(CONDA_CREATE) --prefix $(abspath $(@D)) hip-runtime-amd=6.3.3
 	touch $@
 
 build/actionlint/ready:
-	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge actionlint shellcheck
+	$(CONDA_CREATE) --prefix $(abspath $(@D)) actionlint shellcheck
 	touch $@
 
-.PRECIOUS: $(VENV)/group-% $(VENV)/extra-%
+.PRECIOUS: $(VENV)/group-%
 $(VENV)/group-%: $(VENV)/created pyproject.toml
 	$(PIP_INSTALL) --group $*
-	touch $@
-
-# The name resolves to the copy that is already installed.
-$(VENV)/extra-%: $(VENV)/installed
-	$(PIP_INSTALL) "dsa-kernels[$*]"
 	touch $@
 
 $(VENV)/installed: $(VENV)/group-build $(VENV)/build-inputs
@@ -135,7 +157,7 @@ $(VENV)/installed: $(VENV)/group-build $(VENV)/build-inputs
 
 # Rewritten only when a setting changes, or a source is edited, added or deleted.
 $(VENV)/build-inputs: $(VENV)/created FORCE
-	@{ env | grep $(BUILD_VARIABLES:%=-e ^%=); \
-	   command -v nvcc; command -v hipcc; \
-	   find $(BUILD_INPUTS) -type f ! -name '*.pyc' ! -name '*.so' -exec cksum {} +; } | sort > $@.new
-	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+	@inputs=$$({ env | grep $(BUILD_VARIABLES:%=-e ^%=); \
+	  command -v nvcc; command -v hipcc; \
+	  find $(BUILD_INPUTS) -type f ! -name '*.pyc' ! -name '*.so' -exec cksum {} +; } | sort | cksum); \
+	echo "$$inputs" | cmp -s - $@ || echo "$$inputs" > $@

@@ -18,9 +18,10 @@ export ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0
 export UBSAN_OPTIONS=print_stacktrace=1
 
 if (($# == 0)); then
-  set -- -n auto --dist worksteal tests/project/test_sanitized_build.py tests/metadata_copy tests/rotary \
-    tests/api/test_records.py tests/indexer/test_indexer.py \
-    tests/topk/test_topk_{arguments,cpu,mappings,properties,shapes}.py
+  names=$(python -c 'from dsa_kernels._families import FAMILIES; print(*FAMILIES)')
+  read -ra families <<< "$names"
+  set -- -n auto --dist worksteal -m "not gpu and not long" "${families[@]/#/tests/}" \
+    tests/api/test_records.py tests/project/test_sanitized_build.py
 fi
 # A report ends the process, so pytest must not hold on to the standard error stream.
 LD_PRELOAD=$preload PYTHONPATH=$site python -m pytest --capture=sys -m "not gpu" "$@"

@@ -1,8 +1,15 @@
+import os
+
 import pytest
 import torch
 
 from dsa_kernels._runtime import faults
 from helpers.backends import BACKENDS, TOPK_BACKENDS, skip_unless_supported
+
+# The tests ask where compiled code writes, not how fast. Inductor then skips its trial builds for
+# each instruction set, the vector headers, and a pool of processes that each import torch.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
 
 def pytest_runtest_setup(item):

@@ -10,6 +10,8 @@ from dsa_kernels._families.topk.hard_rows import DTYPES, INF, make_row
 from helpers.sweeps import sweep
 from helpers.topk_checks import POISON, Batch, Output, int32
 
+pytestmark = pytest.mark.long
+
 SCORES = [[0.5, 3.0, 2.0, 3.0, 1.0], [4.0, 1.0, 2.0, 0.0, 9.0]]
 TABLE = [[7, 2, 5], [4, 0, 1], [3, 6, 8]]
 

@@ -12,6 +12,8 @@ from dsa_kernels._families.topk.hard_rows import make_row
 from helpers.sweeps import sweep
 from helpers.topk_checks import K, Output, check_rows_of, int32
 
+pytestmark = pytest.mark.long
+
 # Both sides of each switch of an H100, of the emulator's 44 multiprocessors, and of both.
 H100_ROWS = [7, 8, 30, 31, 120, 121, 132, 133, 263, 264, 265]
 EMULATOR_ROWS = [2, 3, 10, 11, 40, 41, 44, 45, 87, 88, 89]

@@ -11,6 +11,8 @@ from helpers.events import count_events
 from helpers.sweeps import sweep
 from helpers.topk_checks import Batch, K
 
+pytestmark = pytest.mark.long
+
 # In the order of RarePath, in csrc/select/rare_paths.cuh.
 PATHS = ["refine", "skip plateau", "compact", "sample again", "drop threshold"]
 PATHS += [f"narrowing {round}" for round in range(1, 6)]

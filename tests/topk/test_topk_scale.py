@@ -7,6 +7,8 @@ import dsa_kernels
 from dsa_kernels._families.topk.hard_rows import make_row
 from helpers.topk_checks import MAX_ROWS, MAX_WIDTH, Batch, K, Output, assert_same_rows, shared
 
+pytestmark = pytest.mark.long
+
 GIB = 2**30
 
 

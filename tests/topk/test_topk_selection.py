@@ -9,6 +9,8 @@ from dsa_kernels._families.topk.hard_rows import DISTRIBUTIONS, DTYPES, make_row
 from helpers.sweeps import sweep
 from helpers.topk_checks import Batch, K, Output, shared
 
+pytestmark = pytest.mark.long
+
 # The row length and the rows of a call choose the strategy: whole or split, direct or streamed.
 LENGTHS = {"cpu": [K + 1, 7000, 30000, 131072], "cuda": [K + 1, 7000, 30000, 65536, 131072, 300001]}
 ROWS_AT_ONCE = {"cpu": [1, 5, len(DISTRIBUTIONS)], "cuda": [1, 8, len(DISTRIBUTIONS)]}

@@ -15,6 +15,8 @@ from helpers.events import count_events
 from helpers.sweeps import sweep
 from helpers.topk_checks import K, Output, check_rows_of, int32
 
+pytestmark = pytest.mark.long
+
 SPLIT = 320 * 1024  # The shortest row that CDNA's tuning splits.
 PART_EVENT = 15
 

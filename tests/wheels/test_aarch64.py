@@ -1,92 +1,101 @@
-"""The host sources cross-compile for aarch64, and its CPU kernels give the reference's bits.
+"""The library cross-compiles for aarch64, and gives the reference's bits under torch in qemu."""
 
-There is no aarch64 torch here, so the ops are only compiled. The kernels run under qemu.
-"""
-
+import os
+import shutil
 import subprocess
-from collections.abc import Callable
+from functools import partial
 
 import pytest
 import torch
 
+import dsa_kernels
 from build_scripts import driver
 from dsa_kernels import reference
+from dsa_kernels._families import FAMILIES
+from dsa_kernels._families.sample import Trial, bits
 from dsa_kernels._families.topk.hard_rows import DISTRIBUTIONS, make_row
 from helpers import ROOT
 from helpers.fp16_cases import every_fp16, narrowed, rounding_boundaries
 from helpers.indexer_batches import make_batch
 from helpers.wheels.installs import HERE, output, run
 
-COMPILER = "aarch64-linux-gnu-g++"
-FLOAT_TYPES = [torch.float32, torch.float16, torch.bfloat16]  # In the order of FloatType.
-Kernel = Callable[..., torch.Tensor]
+PREFIX = ROOT / "build/aarch64"
+QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+FLOAT_TYPES = [torch.float32, torch.float16, torch.bfloat16]
 
 
 @pytest.fixture(scope="module")
-def kernel(tmp_path_factory: pytest.TempPathFactory) -> Kernel:
-    """Runs cpu_kernels_main.cc, linked with the objects that the project's own rules give."""
+def on_aarch64(tmp_path_factory):
+    """Calls a function there. Returns its result, and its arguments as it left them."""
     folder = tmp_path_factory.mktemp("aarch64")
-    cross = ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_CXX_COMPILER={COMPILER}"]
-    output(run("cmake", "-GNinja", "-B", folder, *driver.cmake_arguments("cpu"), *cross))
-    output(run("ninja", "-C", folder, "host_code"))
-    objects = folder.glob("CMakeFiles/host_code.dir/csrc/kernels/**/*.o")
-    options = ["-std=c++20", "-static", f"-I{ROOT}/csrc", "-o", folder / "kernels"]
-    output(run(COMPILER, *options, HERE / "cpu_kernels_main.cc", *objects))
+    its_torch = PREFIX / "lib/python3.11/site-packages/torch"
+    cross = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++"]
+    settings = [*driver.cmake_arguments("cpu"), *cross, f"-DDSA_TORCH_DIR={its_torch}"]
+    output(run("cmake", "-GNinja", "-B", folder / "build", *settings))
+    output(run("ninja", "-C", folder / "build"))
+    shutil.copytree(ROOT / "python/dsa_kernels", folder / "dsa_kernels")
+    (folder / "build/libcommon_ops.so").replace(folder / "dsa_kernels/libcommon_ops.so")
 
-    def call(result_dtype: torch.dtype, *arguments: object) -> torch.Tensor:
-        command = ["qemu-aarch64", folder / "kernels"]
-        for index, argument in enumerate(arguments):
-            if isinstance(argument, torch.Tensor):
-                command.append(folder / f"argument{index}")
-                argument.contiguous().view(torch.uint8).numpy().tofile(command[-1])
-            else:
-                command.append(str(argument))
-        return torch.frombuffer(bytearray(subprocess.check_output(command)), dtype=result_dtype)
+    with subprocess.Popen(
+        [*QEMU, PREFIX / "bin/python", HERE / "call_server.py"],
+        env=os.environ | {"PYTHONPATH": str(folder)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as server:
 
-    return call
+        def call(function, *arguments):
+            torch.save((function, arguments), folder / "call")
+            print(folder / "call", file=server.stdin, flush=True)
+            assert server.stdout.readline(), "the call ended the process"
+            return torch.load(folder / "call", weights_only=False)
+
+        assert call(os.uname)[0].machine == "aarch64"
+        call(torch.set_num_threads, 4)  # So that top-k cuts a long row into slices.
+        yield call
 
 
-def rotated(
-    kernel: Kernel, heads: torch.Tensor, cache: torch.Tensor, is_neox: bool = True
-) -> torch.Tensor:
-    float_type = FLOAT_TYPES.index(heads.dtype)
-    result = kernel(heads.dtype, "rotary", float_type, int(is_neox), heads, cache, cache.shape[1])
-    return result.view_as(heads)
+def rotated(on_aarch64, heads, cache, is_neox=True):
+    arguments = torch.arange(len(heads)), heads, None, heads.shape[1], cache, is_neox
+    return on_aarch64(dsa_kernels.rotary_embedding, *arguments)[1][1]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_passes_its_samples(on_aarch64, family):
+    samples = FAMILIES[family].samples
+    for sample in [*samples.forms(5), *samples.quick]:
+        trial = Trial(sample)
+        _, [after] = on_aarch64(sample.call, trial.on("cpu"))
+        trial.require_right(after)
 
 
 @pytest.mark.parametrize("dtype", FLOAT_TYPES, ids=str)
-def test_topk(kernel: Kernel, dtype: torch.dtype) -> None:
+def test_topk_of_hard_rows(on_aarch64, dtype):
     cases = [*((name, 20001) for name in DISTRIBUTIONS), ("normal", 600001), ("ties", 600001)]
     for name, length in cases:
-        row = make_row(name, length, 2048, "cpu", dtype)
-        chosen = kernel(torch.int32, "topk", FLOAT_TYPES.index(dtype), 2048, row)
-        assert torch.equal(chosen, reference.topk(row[None], 2048)[0]), name
+        scores = make_row(name, length, 2048, "cpu", dtype)[None]
+        chosen, _ = on_aarch64(dsa_kernels.topk, scores, 2048)
+        assert torch.equal(chosen, reference.topk(scores, 2048)), name
 
 
 @pytest.mark.parametrize("is_neox", [True, False])
 @pytest.mark.parametrize("dtype", FLOAT_TYPES, ids=str)
-def test_rotary(kernel: Kernel, dtype: torch.dtype, is_neox: bool) -> None:
+def test_rotary_of_every_fp16(on_aarch64, dtype, is_neox):
     heads = torch.cat([every_fp16().float(), torch.randn(2**16)]).to(dtype).view(-1, 64)
     cache = torch.randn(heads.shape)
-    result = rotated(kernel, heads, cache, is_neox)
     expected = reference.rotate(heads[:, None], torch.arange(len(heads)), cache, is_neox)[:, 0]
-    assert torch.equal(result.view(torch.int16), expected.view(torch.int16))
+    assert torch.equal(bits(rotated(on_aarch64, heads, cache, is_neox)), bits(expected))
 
 
-def test_rounding_to_fp16(kernel: Kernel) -> None:
+def test_rounding_to_fp16(on_aarch64):
     values = rounding_boundaries()
     cache = torch.stack([values, torch.zeros_like(values)], dim=1)
-    heads = torch.tensor([1.0, 0.0]).half().expand_as(cache)
-    assert torch.equal(rotated(kernel, heads, cache)[:, 0].view(torch.int16), narrowed(values))
+    heads = torch.tensor([1.0, 0.0]).half().repeat(len(cache), 1)
+    assert torch.equal(bits(rotated(on_aarch64, heads, cache)[:, 0]), narrowed(values))
 
 
-def test_the_indexer_gives_the_bits_of_this_cpu(kernel: Kernel) -> None:
+def test_the_indexer_gives_the_bits_of_this_cpu(on_aarch64):
     batch = make_batch([(1, 2048)], exact=False)
-    pages = batch.cache[batch.page_table[0, :32]]
-    scores = kernel(torch.float32, "indexer", batch.q, batch.weights, pages)
-    assert torch.equal(scores, batch.scores()[0, :2048])
-
-
-def test_metadata_copy(kernel: Kernel) -> None:
-    source = torch.randint(-(2**31), 2**31, (7, 2 * 5001), dtype=torch.int32)
-    assert torch.equal(kernel(torch.int32, "copy", 5001, source), source[:, ::2].flatten())
+    score = partial(dsa_kernels.indexer_scores, cu_seqlens_q=batch.cu_seqlens_q)
+    scores, _ = on_aarch64(score, *batch.tensors)
+    assert torch.equal(scores[0, :2048], batch.scores()[0, :2048])

@@ -1,9 +1,7 @@
-"""Every way to install works outside the checkout, under the oldest torch and the newest."""
+"""Every way to install from source works outside the checkout."""
 
-import json
-import os
+import importlib.metadata
 import re
-import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -12,96 +10,63 @@ import pytest
 
 from build_scripts import audit, code_objects, manifest, toolchains
 from helpers import ROOT
-from helpers.wheels.installs import CPU_TESTS, install, output, release_wheel, run
+from helpers.wheels.installs import (
+    CPU_TESTS,
+    TORCHES,
+    copy_sources,
+    install,
+    output,
+    release_wheel,
+    run,
+    search_path,
+)
 
-OPS = re.findall(r"^DSA_OP\(\s*(\w+)", (ROOT / "csrc/ops/schemas.def").read_text(), re.MULTILINE)
-
-DESCRIBE = """
-import json, sys, torch, dsa_kernels
-from dsa_kernels._runtime import library
-from dsa_kernels.integrations.sglang.namespace import NAMES
-
-for namespace, names in (("dsa_kernels", sys.argv[1:]), ("sgl_kernel", NAMES)):
-    for name in names:
-        for key in ("CPU", "CUDA"):
-            assert torch.library.get_kernel(f"{namespace}::{name}", key)
-scores = torch.randn(4, 20000)
-assert torch.equal(dsa_kernels.topk(scores, 2048), dsa_kernels.reference.topk(scores, 2048))
-print(json.dumps([str(library.path), library.op_names, library.platform, library.targets]))
-"""
-
-
-def python_of(age):
-    return ROOT / "build" / f"torch-{age}" / "bin" / "python"
-
-
-def torch_version(python):
-    return output(run(python, "-c", "import importlib.metadata as m; print(m.version('torch'))"))
-
-
-def assert_works(installed, platform, targets):
-    described = json.loads(output(installed.run("-c", DESCRIBE, *OPS)))
-    assert described == [str(installed.library), OPS, platform, targets]
-    assert (installed.folder / "dsa_kernels" / "py.typed").exists()
-
-
-def test_the_oldest_torch_is_the_one_that_we_name():
-    assert torch_version(python_of("oldest")).startswith("2.10.")
-
-
-@pytest.mark.parametrize("age", ["oldest", "newest"])
-def test_one_wheel_passes_the_cpu_tests_under_each_torch(tmp_path, age):
-    installed = install(release_wheel("sm90"), tmp_path, python=python_of(age))
-    assert_works(installed, "cuda", ["sm90"])
-    output(
-        installed.run(
-            "-m", "pytest", *CPU_TESTS, ROOT / "tests/integrations/sglang/test_upstream.py"
-        )
-    )
+OLDEST_CMAKE = ROOT / "build/oldest-cmake/cmake/data/bin/cmake"
 
 
 def test_the_sdist_compiles_with_the_oldest_torch_cmake_and_gcc(tmp_path):
-    python = python_of("oldest")
-    path = f"{python.parent}:{os.environ['PATH']}"
     rules = (ROOT / "CMakeLists.txt").read_text()
     [cmake] = re.findall(r"cmake_minimum_required\(VERSION (\S+)\)", rules)
     [gcc] = re.findall(r"needs GCC (\d+) or later", rules)
-    assert output(run("cmake", "--version", PATH=path)).startswith(f"cmake version {cmake}.")
+    assert output(run(OLDEST_CMAKE, "--version")).startswith(f"cmake version {cmake}.")
+    [torch] = re.findall(r'dependencies = \["torch>=(.*)"', (ROOT / "pyproject.toml").read_text())
+    assert TORCHES[0].startswith(f"{torch}.")
 
-    output(run(sys.executable, "setup.py", "sdist", "-d", tmp_path))
+    copy_sources(tmp_path / "checkout")
+    output(run(sys.executable, "setup.py", "sdist", "-d", tmp_path, cwd=tmp_path / "checkout"))
     [sdist] = tmp_path.glob("*.tar.gz")
     installed = install(
         sdist,
         tmp_path / "site",
         "--no-build-isolation",
-        python=python,
-        PATH=path,
+        f"--log={tmp_path / 'log'}",
+        torch=TORCHES[0],
+        CMAKE_EXECUTABLE=OLDEST_CMAKE,
         CXX=f"g++-{gcc}",
         TORCH_CUDA_ARCH_LIST="8.0;10.0;12.1+PTX",
     )
+    assert str(OLDEST_CMAKE) in (tmp_path / "log").read_text()
     built = ["sm80", "sm100", "sm121"]
-    assert_works(installed, "cuda", built)
+    installed.require_working("cuda", built)
     assert list(audit.faults(code_objects.read(installed.library), built)) == []
     output(installed.run("-m", "pytest", *CPU_TESTS))
 
 
 def test_a_git_url_builds_in_isolation_with_nvcc_and_the_systems_cmake(tmp_path):
-    python = python_of("newest")
-    constraints = tmp_path / "constraints.txt"  # So that pip downloads no third torch.
-    constraints.write_text(f"torch=={torch_version(python)}")
+    constraints = tmp_path / "constraints.txt"  # So that pip downloads no further torch.
+    constraints.write_text(f"torch=={importlib.metadata.version('torch').partition('+')[0]}")
     installed = install(
         f"git+{ROOT.as_uri()}",
         tmp_path / "site",
         f"--build-constraint={constraints}",
-        python=python,
         PATH="/usr/bin",
         CUDACXX=toolchains.require_nvcc(),
+        DSA_KERNELS_PLATFORM="cuda",  # That torch may be one for the CPU alone.
     )
-    assert_works(installed, "cuda", ["sm90"])
+    installed.require_working("cuda", ["sm90"])
 
 
-def test_a_git_url_builds_the_cpu_backend_without_nvcc(tmp_path):
-    python = python_of("newest")
+def test_a_git_url_builds_the_cpu_backend_under_a_cuda_torch_without_nvcc(tmp_path):
     programs = tmp_path / "bin"
     programs.mkdir()
     for program in Path("/usr/bin").iterdir():
@@ -111,17 +76,16 @@ def test_a_git_url_builds_the_cpu_backend_without_nvcc(tmp_path):
         f"git+{ROOT.as_uri()}",
         tmp_path / "site",
         "--no-build-isolation",
-        python=python,
-        PATH=f"{python.parent}:{programs}",
+        torch=TORCHES[-1],
+        PATH=search_path(Path(sys.executable).parent, programs),
         CUDA_HOME=tmp_path,
     )
-    assert_works(installed, "cpu", [])
+    installed.require_working("cpu", [])
 
 
 def test_leftovers_in_a_checkout_stay_out_of_its_wheel(tmp_path):
     checkout = tmp_path / "checkout"
-    generated = shutil.ignore_patterns(".*", "__pycache__", "build", "dist")
-    shutil.copytree(ROOT, checkout, ignore=generated)
+    copy_sources(checkout)
     # What is packed does not depend on what is compiled, so this compiles nothing.
     (checkout / "CMakeLists.txt").write_text(
         'cmake_minimum_required(VERSION 3.24)\nproject(empty NONE)\ninstall(CODE "")\n'

@@ -2,7 +2,7 @@
 
 import sys
 
-from helpers.wheels.installs import copy_sources, output, run
+from helpers.wheels.installs import IN_A_COPY, copy_sources, output, run
 
 TEST = "tests/topk/test_topk_selection.py"
 
@@ -17,7 +17,8 @@ def test_a_32_bit_lane_mask_fails_the_64_lane_emulator_alone(tmp_path):
     fibres.write_text(fibres.read_text().replace(offer, masked))
 
     def run_tests(backend):
-        return run(sys.executable, "-m", "pytest", "-xq", "-k", backend, TEST, cwd=tmp_path)
+        command = [sys.executable, "-m", "pytest", "-xq", "-k", backend, TEST]
+        return run(*command, cwd=tmp_path, **IN_A_COPY)
 
     output(run_tests("emulator32"))
     # A wrong lane mask gives wrong indices, or takes the process down with a wild store.

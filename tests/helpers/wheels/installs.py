@@ -1,36 +1,49 @@
 """Installs the project as a user would, and runs Python on the result outside the checkout."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from dsa_kernels import _runtime
+from dsa_kernels._families import FAMILIES
 from helpers import ROOT
 
 HERE = Path(__file__).resolve().parent
-# pytest's arguments for a pass over every op on the CPU backend.
+TESTS = ROOT / "tests"
+TORCHES = re.findall(r"(?m)^[\d.]+", (TESTS / "wheels/torches.txt").read_text())
+
+# pytest's arguments for what depends on the compiler: every family's tests, on the CPU backend.
 CPU_TESTS = [
     "-qm",
     "not gpu and not emulator and not exhaustive",
-    *(
-        str(file)
-        for pattern in (
-            "topk/test_topk_arguments.py",
-            "topk/test_topk_mappings.py",
-            "indexer/test_indexer_arguments.py",
-            "indexer/test_indexer_cpu.py",
-            "metadata_copy/test_*.py",
-            "rotary/test_*.py",
-            "api/test_records.py",
-            "api/test_refusals.py",
-            "api/test_compiled_views.py",
-        )
-        for file in sorted((ROOT / "tests").glob(pattern))
-    ),
+    *(TESTS / "api" / name for name in ("test_records.py", "test_refusals.py")),
+    *(TESTS / family for family in FAMILIES),
 ]
+# Lets a compiler cache know a source in a temporary copy of the checkout.
+IN_A_COPY = {"CCACHE_BASEDIR": tempfile.gettempdir()}
 BUILD_SETTINGS = ("DSA_KERNELS_PLATFORM", "TORCH_CUDA_ARCH_LIST", "AMDGPU_TARGET", "PYTHONPATH")
+
+DESCRIBE = """
+import json, torch
+from dsa_kernels._families import FAMILIES
+from dsa_kernels._families.sample import Trial
+from dsa_kernels._runtime import library
+
+for name in library.op_names:
+    for key in ("CPU", "CUDA"):
+        assert torch.library.get_kernel(f"dsa_kernels::{name}", key)
+for family in FAMILIES.values():
+    for sample in family.samples.forms(5):
+        Trial(sample).run("cpu")
+found = [library.op_names, library.platform, library.targets]
+print(json.dumps([str(library.path), *found, torch.__version__.partition("+")[0]]))
+"""
 
 
 def run(*command, cwd=ROOT, **settings):
@@ -45,12 +58,10 @@ def output(finished):
 
 
 def copy_sources(destination):
-    """Enough of the project to build and test an edited copy."""
-    bytecode = shutil.ignore_patterns("__pycache__")  # Another process may be writing it.
-    for folder in ("benchmarks", "build_scripts", "csrc", "tests"):
-        shutil.copytree(ROOT / folder, destination / folder, ignore=bytecode)
-    for file in ("CMakeLists.txt", "pyproject.toml"):
-        shutil.copy(ROOT / file, destination)
+    """The checkout without what builds and tests leave in it, which another may be writing."""
+    generated = (".*", "__pycache__", "*.egg-info", "*.so", "build", "dist")
+    ignore = shutil.ignore_patterns(*generated)
+    shutil.copytree(ROOT, destination, ignore=ignore, dirs_exist_ok=True)
 
 
 def release_wheel(target):
@@ -58,10 +69,19 @@ def release_wheel(target):
     return wheel
 
 
+def torch_folder(release):
+    """On the search path, it takes the place of this interpreter's own torch."""
+    return ROOT / "build" / f"torch-{release}"
+
+
+def search_path(*folders):
+    return os.pathsep.join(map(str, folders))
+
+
 @dataclass(frozen=True)
 class Install:
-    python: Path
     folder: Path
+    torch: str | None = None  # One of TORCHES, or None for this interpreter's.
 
     @property
     def library(self):
@@ -69,10 +89,20 @@ class Install:
         return library
 
     def run(self, *arguments, **settings):
-        return run(self.python, *arguments, cwd=self.folder, PYTHONPATH=self.folder, **settings)
+        path = search_path(self.folder, *([torch_folder(self.torch)] if self.torch else []))
+        return run(sys.executable, *arguments, cwd=self.folder, PYTHONPATH=path, **settings)
+
+    def require_working(self, platform, targets, **settings):
+        """It is the copy that loads, has every op, and agrees with every family's reference."""
+        *described, torch = json.loads(output(self.run("-c", DESCRIBE, **settings)))
+        assert described == [str(self.library), _runtime.library.op_names, platform, targets]
+        assert self.torch in (None, torch)
+        assert (self.folder / "dsa_kernels" / "py.typed").exists()
 
 
-def install(source, folder, *pip_options, python=sys.executable, **settings):
-    pip = [python, "-m", "pip", "install", "--no-deps", "--target", folder, *pip_options]
-    output(run(*pip, source, **settings))
-    return Install(python, folder)
+def install(source, folder, *pip_options, torch=None, **settings):
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder, *pip_options]
+    if torch:
+        settings["PYTHONPATH"] = torch_folder(torch)
+    output(run(*pip, source, **IN_A_COPY, **settings))
+    return Install(folder, torch)

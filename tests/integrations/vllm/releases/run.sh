@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Tests the plugin inside a real vLLM release, on the CPU. Arguments go to pytest.
 #
-# `python` must have dsa-kernels installed, for its entry point, and its `test` extra. It is left as
+# `python` must have dsa-kernels installed, for its entry point, and the `test` group. It is left as
 # it is: the release goes into a folder under build/vllm, which later runs reuse.
 set -euo pipefail
 cd "$(dirname "$0")/../../../.."
