@@ -64,6 +64,9 @@ endif()
 
 add_library(common_ops MODULE)
 target_link_libraries(common_ops PRIVATE host_code)
+if(NOT DSA_PLATFORM STREQUAL "rocm" AND NOT DSA_SANITIZE)
+  target_link_options(common_ops PRIVATE LINKER:--no-undefined)  # Or only an import would fail.
+endif()
 install(TARGETS common_ops LIBRARY DESTINATION dsa_kernels)
 
 if(DSA_PLATFORM STREQUAL "cuda")
@@ -84,7 +87,8 @@ if(DSA_PLATFORM STREQUAL "cuda")
     CUDA_VISIBILITY_PRESET hidden)
   # Before 3.25.2, CMake takes CUDA_STANDARD 20 without giving it to nvcc.
   target_compile_options(common_ops PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--threads=0>")
-  # Uncompressed, the code objects and their line tables take 10 MB for each target.
+  # Uncompressed, the code objects and their line tables take 10 MB for each target. Reading them
+  # takes CUDA 12.4's driver, which platform/runtime.cu asks for.
   target_compile_options(common_ops PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--compress-mode=size>")
   # A kernel that is launched but not instantiated gets only a warning, and is missing at run time.
   target_compile_options(common_ops PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--diag-error=20280>")

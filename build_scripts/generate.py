@@ -71,8 +71,8 @@ def target_table_lines() -> Iterator[str]:
     for target in manifest.TARGETS:
         budget = f"SGL_TOPK_DYNAMIC_SMEM_BYTES_{target.name.upper()}"
         yield f"#define {budget} {target.topk_shared_bytes}"
-        has_clusters = str(target.has_clusters).lower()
-        rows.append(f'{{"{target.name}", {has_clusters}, {target.block_shared_bytes}, {budget}}}')
+        sizes = f"{target.block_shared_bytes}, {budget}"
+        rows.append(f'{{"{target.name}", {target.uses_clusters:d}, {sizes}, {target.is_tegra:d}}}')
     # Device code sees the budget of the target being compiled, and host code the least of all.
     least = min(target.topk_shared_bytes for target in manifest.TARGETS)
     yield "#if 0"
@@ -87,9 +87,9 @@ def implementation_lines(platform: str, built: list[str]) -> Iterator[str]:
     """The fields of each `Implementation` of platform/implementation.h."""
     for family, implementation in manifest.implementations():
         entry = "entry" if is_compiled(implementation, platform, built) else "nullptr"
-        targets = ", ".join(f'"{target}"' for target in implementation.targets)
+        names = ", ".join(f'"{name}"' for name in implementation.architectures)
         macro = f"DSA_FIELDS_{family.name}_{implementation.name}"
-        yield f"#define {macro}(entry) {entry}, {{{targets}}}"
+        yield f"#define {macro}(entry) {entry}, {{{names}}}"
 
 
 def header_lines(platform: str, built: list[str]) -> Iterator[str]:

@@ -16,22 +16,25 @@ class Target:
     platform: str
     products: str
     warp_size: int
-    has_clusters: bool
+    # sm110, sm120 and sm121 have clusters too. SGLang and vLLM turn them off there, for speed and
+    # for launches that fail, and so do we until they are measured.
+    uses_clusters: bool
     block_shared_bytes: int  # The most that the hardware gives one block.
     topk_shared_bytes: int  # What a top-k block may ask for. It changes speed, never results.
+    is_tegra: bool = False  # It runs no other target's code, and no other GPU runs its code.
 
 
 TARGETS = (
     Target("sm80", "cuda", "A100", 32, False, 163 * KIB, 160 * KIB),
     Target("sm86", "cuda", "A10, RTX 30", 32, False, 99 * KIB, 96 * KIB),
-    Target("sm87", "cuda", "Jetson Orin", 32, False, 163 * KIB, 160 * KIB),
+    Target("sm87", "cuda", "Jetson Orin", 32, False, 163 * KIB, 160 * KIB, is_tegra=True),
     Target("sm89", "cuda", "L40, RTX 40", 32, False, 99 * KIB, 96 * KIB),
     Target("sm90", "cuda", "H100, H200, H20, GH200", 32, True, 227 * KIB, 224 * KIB),
     Target("sm100", "cuda", "B200, GB200", 32, True, 227 * KIB, 224 * KIB),
     Target("sm103", "cuda", "B300, GB300", 32, True, 227 * KIB, 224 * KIB),
-    Target("sm110", "cuda", "Jetson Thor", 32, True, 227 * KIB, 224 * KIB),
-    Target("sm120", "cuda", "RTX 50, RTX PRO 6000", 32, True, 99 * KIB, 96 * KIB),
-    Target("sm121", "cuda", "DGX Spark", 32, True, 99 * KIB, 96 * KIB),
+    Target("sm110", "cuda", "Jetson Thor", 32, False, 227 * KIB, 224 * KIB, is_tegra=True),
+    Target("sm120", "cuda", "RTX 50, RTX PRO 6000", 32, False, 99 * KIB, 96 * KIB),
+    Target("sm121", "cuda", "DGX Spark", 32, False, 99 * KIB, 96 * KIB),
     Target("gfx942", "rocm", "MI300X, MI308X, MI325X", 64, False, 64 * KIB, 48 * KIB),
     Target("gfx950", "rocm", "MI350X, MI355X", 64, False, 160 * KIB, 128 * KIB),
 )

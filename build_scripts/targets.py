@@ -49,14 +49,24 @@ def checked(names: list[str], platform: str, variable: str) -> list[str]:
     return [name for name in known(platform) if name in names]
 
 
+def target_for(gpu: str) -> str:
+    """A GPU that the table lacks runs the code of the latest earlier one of its family."""
+    earlier = [
+        target.name
+        for target in manifest.TARGETS
+        if target.name[:-1] == gpu[:-1] and target.name < gpu and not target.is_tegra
+    ]
+    return earlier[-1] if earlier and gpu not in known("cuda") else gpu
+
+
 def cuda_entry_targets(entry: str) -> list[str]:
     # Neither suffix changes the build: the manifest says which family needs `a`, and PTX would be
     # compiled at run time.
     entry = entry.removesuffix("+ptx")
     if entry == "native":
-        return visible_gpus()
+        return list(map(target_for, visible_gpus()))
     if number := re.fullmatch(r"(?:sm_?)?(\d+)\.?(\d)[af]?", entry):
-        return [f"sm{number[1]}{number[2]}"]
+        return [target_for(f"sm{number[1]}{number[2]}")]
     return CUDA_GENERATIONS.get(entry, [entry])
 
 

@@ -30,7 +30,8 @@ constexpr Architecture kArchitecture = Architecture::kNvidia;
 
 struct DeviceInfo {
   int index;
-  const char* target;  // Its name in the manifest, such as "sm90", or "emulator".
+  const char* architecture;  // What it is, such as "sm107", or "emulator".
+  const char* target;        // The manifest's target whose code it runs, such as "sm100".
   int multiprocessors;
   int multiprocessor_shared_bytes;  // What its resident blocks can have between them.
   int topk_shared_bytes;
@@ -38,8 +39,10 @@ struct DeviceInfo {
   bool has_dependent_launch;  // A kernel may start before the one ahead of it has ended.
 };
 
-// Refuses if the NVIDIA driver is older than the CUDA that this build was compiled with.
+// Refuses if the NVIDIA driver is too old for the code that this build has.
 void require_recent_driver();
+// Of the headers that a ROCm build was compiled with.
+int hip_major_version();
 
 // Asks the driver once a device. Refuses one that this build cannot run on.
 const DeviceInfo& query_device(int index);

@@ -19,13 +19,23 @@
 
 namespace dsa {
 
+// sm90a is sm90 with the instructions that no other GPU has, not even a later one of its family.
+constexpr std::string_view target_of(std::string_view architecture) {
+  const bool is_specific = architecture.starts_with("sm") && architecture.ends_with('a');
+  return architecture.substr(0, architecture.size() - is_specific);
+}
+
 template <class Function>
 struct Implementation {
   Function* entry;  // Null in a build that left its sources out.
-  std::array<std::string_view, std::size(kTargets)> targets;
+  std::array<std::string_view, std::size(kTargets)> architectures;
 
-  bool runs_on(std::string_view target) const {
-    return entry && (kPlatform == Platform::kEmulator || std::ranges::count(targets, target) > 0);
+  bool runs_on(const DeviceInfo& device) const {
+    const auto suits = [&](std::string_view each) {
+      const std::string_view target = target_of(each);
+      return target == device.target && (target == each || target == device.architecture);
+    };
+    return entry && (kPlatform == Platform::kEmulator || std::ranges::any_of(architectures, suits));
   }
 };
 
@@ -38,16 +48,18 @@ template <class Function>
 Function* choose(const char* job, const DeviceInfo& device,
                  std::initializer_list<Implementation<Function>> implementations) {
   for (const auto& each : implementations) {
-    if (each.runs_on(device.target)) return each.entry;
+    if (each.runs_on(device)) return each.entry;
   }
   std::string served;
   for (const Target& target : kTargets) {
-    const auto serves = [&](auto& each) { return std::ranges::count(each.targets, target.name); };
+    const auto serves = [&](auto& each) {
+      return std::ranges::count(each.architectures, target.name, target_of);
+    };
     if (std::ranges::any_of(implementations, serves)) {
       served.append(served.empty() ? "" : ", ").append(target.name);
     }
   }
-  refuse(job, " runs on ", served, " and on the CPU, but this GPU is ", device.target, ".");
+  refuse(job, " runs on ", served, " and on the CPU, but this GPU is ", device.architecture, ".");
 }
 
 }  // namespace dsa

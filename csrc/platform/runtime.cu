@@ -1,6 +1,7 @@
 // platform/runtime.cuh on a real GPU. Written against CUDA's runtime; hipify makes it HIP's.
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
 #include <stdexcept>
@@ -23,48 +24,86 @@ void check(cudaError_t status, const char* action) {
                            " failed: " + cudaGetErrorString(status));
 }
 
-std::string architecture(const cudaDeviceProp& properties) {
 #if defined(DSA_PLATFORM_ROCM)
-  const std::string name = properties.gcnArchName;  // As in "gfx942:sramecc+:xnack-".
+std::string architecture(const cudaDeviceProp& gpu) {
+  const std::string name = gpu.gcnArchName;  // As in "gfx942:sramecc+:xnack-".
   return name.substr(0, name.find(':'));
-#else
-  return "sm" + std::to_string(properties.major * 10 + properties.minor);
-#endif
 }
+
+bool runs_code_for(const Target& target, const cudaDeviceProp& gpu) {
+  return target.name == architecture(gpu);
+}
+
+void describe_limits(DeviceInfo& info, const Target& target, const cudaDeviceProp&) {
+  info.multiprocessor_shared_bytes = target.block_shared_bytes;
+  info.topk_shared_bytes = target.topk_shared_bytes;
+}
+#else
+std::string architecture(const cudaDeviceProp& gpu) {
+  return "sm" + std::to_string(gpu.major * 10 + gpu.minor);
+}
+
+// NVIDIA's rule: code for X.y runs on X.z where z >= y, but not from or on a Tegra.
+bool runs_code_for(const Target& target, const cudaDeviceProp& gpu) {
+  const Target* own = find_target(architecture(gpu));
+  if (own == &target) return true;
+  const bool may_be_tegra = own ? own->is_tegra : gpu.integrated;
+  const std::string name = target.name, family = "sm" + std::to_string(gpu.major);
+  return !may_be_tegra && !target.is_tegra && name.substr(0, name.size() - 1) == family &&
+         name.back() - '0' <= gpu.minor;
+}
+
+// A later GPU may have less shared memory than the target, as sm89 has less than sm80.
+void describe_limits(DeviceInfo& info, const Target& target, const cudaDeviceProp& gpu) {
+  const int block_bytes = static_cast<int>(gpu.sharedMemPerBlockOptin);
+  // That allows for what the driver reserves for one block, but not for a second.
+  info.multiprocessor_shared_bytes = block_bytes - static_cast<int>(gpu.reservedSharedMemPerBlock);
+  info.topk_shared_bytes =
+      target.topk_shared_bytes - std::max(target.block_shared_bytes - block_bytes, 0);
+  info.has_dependent_launch = gpu.major >= 9;
+}
+#endif
 
 // What the driver said of a device. Asking takes too long to repeat, even for a refusal.
 struct KnownDevice {
-  DeviceInfo info;
+  std::string architecture;
+  DeviceInfo info = {};
   std::string why_unusable;  // Empty if this build has code for it.
 };
 
-KnownDevice describe_device(int index) {
+const KnownDevice* describe_device(int index) {
   if constexpr (kPlatform == Platform::kCuda) require_recent_driver();
-  cudaDeviceProp properties;
-  check(cudaGetDeviceProperties(&properties, index), "reading the GPU's properties");
-  const std::string name = architecture(properties);
-  const Target* target = find_target(name);
-  if (target && is_built(*target)) {
-    return {{.index = index,
-             .target = target->name,
-             .multiprocessors = properties.multiProcessorCount,
-             // An NVIDIA block takes a KiB more than it asks for.
-             .multiprocessor_shared_bytes =
-                 target->block_shared_bytes - (kPlatform == Platform::kCuda ? 1024 : 0),
-             .topk_shared_bytes = target->topk_shared_bytes,
-             .max_cluster_blocks = target->has_clusters ? kLargestCluster : 1,
-             // Both arrived with sm90.
-             .has_dependent_launch = target->has_clusters},
-            ""};
+  cudaDeviceProp gpu;
+  check(cudaGetDeviceProperties(&gpu, index), "reading the GPU's properties");
+  // The table ascends, and the driver takes the latest code that a GPU runs.
+  const Target *best = nullptr, *built = nullptr;
+  for (const Target& target : kTargets) {
+    if (!runs_code_for(target, gpu)) continue;
+    best = &target;
+    if (is_built(target)) built = &target;
+  }
+
+  auto* device = new KnownDevice;
+  device->architecture = architecture(gpu);
+  if (built) {
+    DeviceInfo& info = device->info;
+    info.index = index;
+    info.architecture = device->architecture.c_str();
+    info.target = built->name;
+    info.multiprocessors = gpu.multiProcessorCount;
+    info.max_cluster_blocks = built->uses_clusters && best->uses_clusters ? kLargestCluster : 1;
+    describe_limits(info, *built, gpu);
+    return device;
   }
   const std::string variable =
       kPlatform == Platform::kRocm ? "AMDGPU_TARGET" : "TORCH_CUDA_ARCH_LIST";
-  const std::string remedy = target ? "Install the +" + name + " wheel, or build one: " + variable +
-                                          "=" + name + " pip install --no-build-isolation ."
-                                    : "No wheel supports that GPU; see docs/building.md.";
-  return {{},
-          "this wheel has code for " DSA_BUILT_TARGETS ", but " + std::string(properties.name) +
-              " is " + name + ". " + remedy};
+  const std::string remedy = best ? std::string("Install the +") + best->name +
+                                        " wheel, or build one: " + variable + "=" + best->name +
+                                        " pip install --no-deps --no-build-isolation ."
+                                  : "No wheel supports that GPU; see docs/building.md.";
+  device->why_unusable = "this wheel has code for " DSA_BUILT_TARGETS ", but " +
+                         std::string(gpu.name) + " is " + device->architecture + ". " + remedy;
+  return device;
 }
 
 // Function attributes belong to a device, and a grant only ever grows.
@@ -124,15 +163,19 @@ void require_recent_driver() {
     if (driver) reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDriverGetVersion"))(&version);
     return version;
   }();
-  // Machine code runs under any driver of its CUDA's major version.
+  // Machine code runs under any driver of its CUDA's major version, but ours is compressed in a way
+  // that drivers before CUDA 12.4's cannot read.
   constexpr int kMajor = CUDART_VERSION / 1000;
-  if (supported / 1000 >= kMajor) return;
-  const char* needed = kMajor == 12 ? "525" : kMajor == 13 ? "580" : "newer than 580";
+  constexpr int kOldest = std::max(kMajor * 1000, 12040);
+  if (supported >= kOldest) return;
+  const char* driver = kMajor == 12 ? "550" : kMajor == 13 ? "580" : "newer than 580";
   refuse("the NVIDIA driver is too old: it supports CUDA ", supported / 1000, ".",
-         supported % 1000 / 10, ", but this wheel was built with CUDA ", kMajor,
-         ", whose first driver is ", needed,
-         ". Update the driver, or build the wheel with an nvcc that it supports.");
+         supported % 1000 / 10, ", but this wheel needs CUDA ", kMajor, ".", kOldest % 1000 / 10,
+         ", whose first driver is ", driver, ". Update the driver",
+         kMajor > 12 && supported >= 12040 ? ", or build the wheel with nvcc 12.8 or 12.9." : ".");
 }
+#else
+int hip_major_version() { return HIP_VERSION_MAJOR; }
 #endif
 
 const DeviceInfo& query_device(int index) {
@@ -141,7 +184,7 @@ const DeviceInfo& query_device(int index) {
     refuse("the device index must be below ", KernelHandle::kMaxDevices, ", but is ", index);
   }
   // Threads that race here each store an equal description.
-  if (!known[index].load()) known[index].store(new KnownDevice(describe_device(index)));
+  if (!known[index].load()) known[index].store(describe_device(index));
   const KnownDevice& device = *known[index].load();
   if (!device.why_unusable.empty()) refuse(device.why_unusable);
   return device.info;

@@ -10,9 +10,10 @@ namespace dsa {
 
 struct Target {
   const char* name;
-  bool has_clusters;
+  bool uses_clusters;
   int block_shared_bytes;
   int topk_shared_bytes;
+  bool is_tegra;
 };
 
 inline constexpr Target kTargets[] = {DSA_TARGET_ROWS};

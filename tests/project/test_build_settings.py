@@ -140,6 +140,7 @@ def test_a_rocm_build_never_looks_for_cuda(machine, monkeypatch):
         ("80 sm_90 sm100", "sm80 sm90 sm100"),
         ("Ampere;Hopper", "sm80 sm86 sm90"),
         ("12.1", "sm121"),
+        ("10.7a;12.2", "sm103 sm121"),
         ("8.7 11.0a 12.1a+PTX", "sm87 sm110 sm121"),
         ("Blackwell", "sm100 sm103 sm120 sm121"),
         ("Ampere+Tegra;Blackwell+Tegra", "sm87 sm110"),
@@ -155,6 +156,8 @@ def test_only_native_asks_for_the_visible_nvidia_gpus(machine, monkeypatch):
     assert targets.cuda_targets() == ["sm90"]
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "native")
     assert targets.cuda_targets() == ["sm80"]
+    machine.torch("cuda", [SimpleNamespace(major=10, minor=7)])
+    assert targets.cuda_targets() == ["sm103"]
 
 
 @pytest.mark.parametrize(
@@ -172,7 +175,7 @@ def test_gpus_too_old_are_left_out_of_a_list_and_named(
         assert targets.cuda_targets() == expected.split()
 
 
-@pytest.mark.parametrize("setting", ["7.5", "7.0;7.5", "9.0;9.5", "9", "Volta", "gfx942"])
+@pytest.mark.parametrize("setting", ["7.5", "7.0;7.5", "9.0;13.0", "9", "Volta", "gfx942"])
 def test_an_unknown_cuda_target_is_refused(machine, monkeypatch, setting):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", setting)
     with pytest.raises(SystemExit, match=r"TORCH_CUDA_ARCH_LIST .* sm80, .*sm90"):

@@ -51,7 +51,7 @@ SOURCES = {
         namespace sm90 { const char* run(); }
         extern "C" [[gnu::visibility("default")]] const char* run_on(const char* target) try {
           DeviceInfo device{};
-          device.target = target;
+          device.architecture = device.target = target;
           return choose("the toy", device, {DSA_IMPLEMENTATION(toy, sm90, sm90::run),
                                             DSA_IMPLEMENTATION(toy, portable, portable::run)})();
         } catch (const std::exception&) {

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from helpers.wheels.installs import install, output, release_wheel, run
+from helpers.wheels.installs import fake_nvidia_driver, install, output, release_wheel
 
 # SGLang's modules are absent, so the plugin raises if it goes on to hook them.
 PROGRAM = """
@@ -28,10 +28,7 @@ def cuda_wheel(tmp_path_factory):
 
 
 def under_driver(cuda_wheel, version, folder):
-    source = folder / "driver.c"
-    source.write_text(f"int cuDriverGetVersion(int* v) {{ *v = {version}; return 0; }}")
-    output(run("cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"))
-    return cuda_wheel.run("-c", PROGRAM, LD_LIBRARY_PATH=folder)
+    return cuda_wheel.run("-c", PROGRAM, LD_LIBRARY_PATH=fake_nvidia_driver(version, folder))
 
 
 def cuda_major():
@@ -43,12 +40,12 @@ def test_an_old_driver_is_named_and_sglang_keeps_its_kernels(cuda_wheel, tmp_pat
     printed = output(finished)
     assert printed.startswith("UnsupportedError dsa_kernels: the NVIDIA driver is too old")
     assert f"it supports CUDA {cuda_major() - 1}.8" in printed
-    assert f"first driver is { {12: 525, 13: 580}[cuda_major()] }" in printed
+    assert f"first driver is { {12: 550, 13: 580}[cuda_major()] }" in printed
     assert "went on" not in printed
     assert "SGLang keeps its own kernels" in finished.stderr
 
 
 def test_a_recent_driver_that_does_not_work_is_a_failure(cuda_wheel, tmp_path):
-    printed = output(under_driver(cuda_wheel, cuda_major() * 1000, tmp_path))
+    printed = output(under_driver(cuda_wheel, cuda_major() * 1000 + 40, tmp_path))
     assert printed.startswith("RuntimeError dsa_kernels: reading the GPU's properties failed")
     assert printed.endswith("went on to hook SGLang")

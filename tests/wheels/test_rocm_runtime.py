@@ -22,7 +22,7 @@ KIB = 1024
 
 AS_ROCM_TORCH = """
 import ctypes, json, os, re, sys, torch
-torch.version.hip, torch.version.cuda = "6.2.41134", None
+torch.version.hip, torch.version.cuda = "6.3.42134", None
 ctypes.CDLL(sys.argv[1], os.RTLD_LOCAL)
 """
 
@@ -127,7 +127,7 @@ def test_a_gpu_without_code_is_told_what_to_install(gfx942, runtimes):
 
 def test_a_wheel_for_both_targets_gives_each_gpu_its_budget(runtimes, tmp_path):
     sources = sorted((ROOT / "csrc").rglob("*"))
-    apart = ["egg_info", f"--egg-base={tmp_path}"]  # Another process may be building the sdist.
+    apart = ["egg_info", f"--egg-base={tmp_path}"]  # Another process may be building a wheel.
     setup = [sys.executable, "setup_rocm.py", *apart, "bdist_wheel", "-d", tmp_path]
     rocm = build_wheel.rocm_or_fallback()
     output(run(*setup, ROCM_PATH=rocm.root, AMDGPU_TARGET="gfx942;gfx950"))
@@ -154,6 +154,20 @@ def test_the_wheel_loads_against_a_real_runtime(tmp_path, target):
     found = describe(installed, link_torch_hip(tmp_path, REAL_RUNTIME), LD_PRELOAD=newer_libstdcxx)
     assert found["mapped"] == [str(REAL_RUNTIME.resolve())]
     assert found["ops"] == library.op_names
+
+
+@pytest.mark.parametrize(("hip", "wanted"), [("7.2.53211", "7.2"), ("7.15.26333", "7.15")])
+def test_a_wheel_under_another_major_hip_names_the_one_to_build(gfx942, runtimes, hip, wanted):
+    script = AS_ROCM_TORCH + f"torch.version.hip = {hip!r}\nimport dsa_kernels"
+    error = gfx942.run("-c", script, runtimes.torch_hip).stderr
+    assert "ImportError: dsa_kernels: this wheel was built with HIP 6, but torch" in error
+    assert f"Install the +gfx942.hip{wanted} wheel" in error
+    assert 'make wheels WHEELS="gfx942"' in error
+
+
+def test_a_torch_that_is_too_old_is_named(gfx942):
+    error = gfx942.run("-c", "import torch; torch.__version__ = '2.9.1'; import dsa_kernels").stderr
+    assert "ImportError: dsa_kernels: needs torch 2.10 or later, but this is 2.9.1" in error
 
 
 @pytest.mark.parametrize(

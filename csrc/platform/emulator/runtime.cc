@@ -15,6 +15,7 @@ static LaunchSpy launch_spy = nullptr;
 // every strategy.
 const DeviceInfo& query_device(int) {
   static const DeviceInfo device{.index = 0,
+                                 .architecture = "emulator",
                                  .target = "emulator",
                                  .multiprocessors = 44,
                                  .multiprocessor_shared_bytes = (kHasClusters ? 226 : 160) * 1024,

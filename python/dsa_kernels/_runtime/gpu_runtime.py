@@ -1,4 +1,4 @@
-"""Keeps the compiled library on the GPU runtime that torch uses."""
+"""Keeps the compiled library on a torch that suits it, and on that torch's GPU runtime."""
 
 import ctypes
 import os
@@ -8,9 +8,17 @@ import torch
 _HIP_SYMBOL = "hipLaunchKernel"
 
 
+def require_recent_torch() -> None:
+    """`pip install --no-deps` does not ask, and an older torch lacks symbols that we need."""
+    if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 10):
+        raise ImportError(
+            f"dsa_kernels: needs torch 2.10 or later, but this is {torch.__version__}"
+        )
+
+
 def require_matching_torch(platform: str) -> None:
     """A CPU wheel suits every torch, and a CUDA wheel runs its CPU backend under a CPU torch."""
-    rebuild = "or build one under this torch with `pip install --no-build-isolation .`"
+    rebuild = "or build one under this torch with `pip install --no-deps --no-build-isolation .`"
     if platform == "cuda" and torch.version.hip:
         raise ImportError(
             f"dsa_kernels: this is a CUDA wheel, but torch {torch.__version__} is a ROCm build. "
@@ -21,6 +29,21 @@ def require_matching_torch(platform: str) -> None:
         raise ImportError(
             f"dsa_kernels: this is a ROCm wheel, but torch {torch.__version__} is a {kind} build. "
             f"For an AMD GPU, install a ROCm torch. Otherwise install the +sm90 wheel, {rebuild}"
+        )
+
+
+def require_matching_hip(built_major: int, targets: list[str]) -> None:
+    """AMD keeps HIP's binary interface within a major version.
+
+    That is HIP's own version, which is not always ROCm's: ROCm 10.0 has HIP 7.15.
+    """
+    major, minor, *_ = str(torch.version.hip).split(".")
+    if int(major) != built_major:
+        wanted = " or ".join(f"+{target}.hip{major}.{minor}" for target in targets)
+        raise ImportError(
+            f"dsa_kernels: this wheel was built with HIP {built_major}, but torch "
+            f"{torch.__version__} runs on HIP {major}.{minor}. Install the {wanted} wheel, or "
+            f'build it beside this torch and its ROCm: make wheels WHEELS="{" ".join(targets)}"'
         )
 
 

@@ -92,16 +92,22 @@ class Library:
 
 
 def load(folder: Path) -> Library:
+    gpu_runtime.require_recent_torch()
     for_rocm, for_others = folder / "libcommon_ops_rocm.so", folder / "libcommon_ops.so"
     # Only a checkout that was built in place for two platforms has both.
     if for_rocm.exists() and (torch.version.hip or not for_others.exists()):
         gpu_runtime.require_matching_torch("rocm")
         gpu_runtime.expose_torchs_hip_runtime()
-        return Library(for_rocm)
+        loaded = Library(for_rocm)
+        gpu_runtime.require_matching_hip(
+            loaded.handle.dsa_kernels_hip_major_version(), loaded.targets
+        )
+        return loaded
     if not for_others.exists():
         raise ImportError(
             f"dsa_kernels: {folder} holds no compiled library. Install the package with "
-            "`pip install --no-build-isolation .`, and keep the source folder off PYTHONPATH."
+            "`pip install --no-deps --no-build-isolation .`, and keep the source folder off "
+            "PYTHONPATH."
         )
     loaded = Library(for_others)
     gpu_runtime.require_matching_torch(loaded.platform)

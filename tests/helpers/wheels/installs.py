@@ -74,6 +74,14 @@ def torch_folder(release):
     return ROOT / "build" / f"torch-{release}"
 
 
+def fake_nvidia_driver(cuda_version, folder):
+    """Returns a folder for LD_LIBRARY_PATH. The driver there only tells its version."""
+    source = folder / "driver.c"
+    source.write_text(f"int cuDriverGetVersion(int* v) {{ *v = {cuda_version}; return 0; }}")
+    output(run("cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"))
+    return folder
+
+
 def search_path(*folders):
     return os.pathsep.join(map(str, folders))
 
