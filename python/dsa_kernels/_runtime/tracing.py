@@ -42,8 +42,9 @@ def _compiler_finds(written: Tensor) -> bool:
     from torch.fx.experimental.symbolic_shapes import is_concrete_int, statically_known_true
 
     base: Any = get_base(written)  # type: ignore[no-untyped-call]
+    outermost: Any = written if base is None else base
     # A detached tensor, or a view as another dtype, is a view that has no recorded base.
-    if not torch._is_functional_tensor_base((written if base is None else base).elem):
+    if not torch._is_functional_tensor_base(outermost.elem):
         return False
     if base is None:
         return True
