@@ -1,7 +1,7 @@
 """Tells autograd of what an op writes. No op has a gradient, so none may pass for a copy."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,17 +21,28 @@ class _Overwritten(torch.autograd.Function):
         raise RuntimeError(f"dsa_kernels: {ctx.op_name} is for inference, and has no gradient")
 
 
+class _Writes(NamedTuple):
+    """The positions of the arguments that an op writes."""
+
+    tensors: list[int]
+    lists: list[int]  # These hold only indices, which can have no gradient.
+
+
 @functools.cache
-def _written_positions(op: Any) -> list[int]:
-    return [index for index, formal in enumerate(op._schema.arguments) if formal.is_write]
+def _writes_of(op: Any) -> _Writes:
+    writes = _Writes([], [])
+    for index, formal in enumerate(op._schema.arguments):
+        if formal.is_write:
+            (writes.lists if formal.type.kind() == "ListType" else writes.tensors).append(index)
+    return writes
 
 
-def _written(op: Any, arguments: tuple[Any, ...]) -> list[Tensor]:
-    tensors: list[Tensor] = []
-    for index in _written_positions(op):
-        if index < len(arguments) and (value := arguments[index]) is not None:
-            tensors += value if type(value) is list else [value]
-    return tensors
+def _mark_overwritten(op: Any, written: list[Tensor], arguments: tuple[Any, ...]) -> None:
+    sources = [each for each in arguments if isinstance(each, Tensor) and each.requires_grad]
+    for tensor in written:
+        if isinstance(tensor, Tensor) and tensor.is_floating_point():
+            others = (each for each in sources if each is not tensor)
+            _Overwritten.apply(tensor, op._schema.name, *others)  # type: ignore[no-untyped-call]
 
 
 def run(op: Any, *arguments: Any) -> None:
@@ -39,16 +50,19 @@ def run(op: Any, *arguments: Any) -> None:
 
     A function calls it directly, which saves the dispatcher's way back into Python.
     """
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
-        sources = [each for each in arguments if isinstance(each, Tensor) and each.requires_grad]
-        for tensor in _written(op, arguments):
-            if isinstance(tensor, Tensor) and tensor.is_floating_point():
-                others = (each for each in sources if each is not tensor)
-                _Overwritten.apply(tensor, op._schema.name, *others)  # type: ignore[no-untyped-call]
+    tensors, lists = _writes_of(op)
+    written = []
+    for index in tensors:
+        if index < len(arguments) and arguments[index] is not None:
+            written.append(arguments[index])
+    if written and torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+        _mark_overwritten(op, written, arguments)
     with torch._C._AutoDispatchBelowADInplaceOrView():
         op(*arguments)
+    for index in lists:
+        written += arguments[index]
     # A backward pass then refuses whatever was saved of these.
-    torch.autograd.graph.increment_version(_written(op, arguments))
+    torch.autograd.graph.increment_version(written)
 
 
 def register(op: Any, library: torch.library.Library | None = None) -> None:
