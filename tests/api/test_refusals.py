@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import dsa_kernels
 from dsa_kernels import UnsupportedError, _runtime, reference
 from dsa_kernels._runtime import switches
+from helpers.indexer_batches import make_batch
 from helpers.op_samples import HEAD_SIZE, sample
 from helpers.topk_checks import MAX_ROWS, MAX_WIDTH, K
 
@@ -149,6 +150,49 @@ def test_no_other_argument_is_refused_after_the_allocation():
     ]:
         with LargestAllocation(), pytest.raises(UnsupportedError, match=f"{name}( must|')"):
             call()
+
+
+def test_nothing_is_converted_or_copied_ahead_of_a_refusal():
+    wide = torch.zeros(1, dtype=torch.int64).expand(4096, 131072)
+    q, weights, cache, table, lengths = make_batch([(1, 10)], 32).tensors
+    many = [each.expand(131072, *each.shape[1:]) for each in (q, weights, table.long(), lengths)]
+    q, weights, table, lengths = many
+    inputs = weights, cache, table, lengths
+    for name, call in [
+        ("k", lambda: dsa_kernels.topk(repeated(4096, 8), K + 1, page_table=wide)),
+        (
+            "scores",
+            lambda: dsa_kernels.topk(repeated(4096, 8, dtype=torch.float64), 1, page_table=wide),
+        ),
+        ("page_size", lambda: dsa_kernels.topk(repeated(4096, 8), 1, page_table=wide, page_size=3)),
+        (
+            "q",
+            lambda: dsa_kernels.indexer_topk(repeated(*q.shape, dtype=torch.bfloat16), *inputs, 1),
+        ),
+        ("sink_tokens", lambda: dsa_kernels.indexer_topk(q, *inputs, 1, sink_tokens=-1)),
+    ]:
+        with LargestAllocation(), pytest.raises(UnsupportedError, match=f"{name} must"):
+            call()
+
+
+def test_a_table_that_repeats_one_row_is_converted_once():
+    table = torch.arange(65536).expand(4096, -1)
+    with LargestAllocation():
+        slots = dsa_kernels.topk(repeated(4096, 8), 2, page_table=table)
+    assert slots.unique(dim=0).tolist() == [[0, 1]]
+
+
+def test_compiled_code_takes_the_unaligned_slices_that_eager_does():
+    q, weights, *rest = make_batch([(1, 100)], 32).tensors
+    projected = torch.cat([torch.zeros(1, 2), weights], dim=1)
+    packed = torch.cat([q.view(torch.uint8).flatten()] * 2).roll(1).view(q.dtype)
+
+    def select(packed, projected):
+        queries = packed[1 : 1 + q.numel()].view(q.shape)
+        return dsa_kernels.indexer_topk(queries, projected[:, 2:], *rest, 8)
+
+    compiled = torch.compile(select, fullgraph=True, backend="aot_eager")
+    assert torch.equal(compiled(packed, projected), dsa_kernels.indexer_topk(q, weights, *rest, 8))
 
 
 def rotate_and_store(**changes):
