@@ -3,28 +3,12 @@
 // fragment, which keeps blocks full and accesses coalesced at any shape.
 #include "kernels/rotary/fragment.cuh"
 #include "kernels/rotary/tuning.h"
+#include "platform/divisor.h"
 #include "platform/overlap.cuh"
 #include "platform/runtime.cuh"
 
 namespace dsa::rotary {
 namespace {
-
-// Division of numbers below 2^31 by one multiplication and a shift.
-struct Divisor {
-  uint32_t value;
-  uint32_t multiplier;
-  uint32_t shift;
-
-  static Divisor of(uint32_t value) {
-    uint32_t shift = 31;
-    while ((uint64_t{1} << (shift - 31)) < value) ++shift;
-    return {value, static_cast<uint32_t>(ceil_div<uint64_t>(uint64_t{1} << shift, value)), shift};
-  }
-
-  DSA_DEVICE uint32_t divide(uint32_t dividend) const {
-    return static_cast<uint32_t>(uint64_t{dividend} * multiplier >> shift);
-  }
-};
 
 constexpr int64_t kMaxThreads = (int64_t{1} << 31) - kThreads;  // Of one launch.
 
