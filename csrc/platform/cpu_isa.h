@@ -11,6 +11,13 @@ namespace dsa {
 // Both of the wider ones have fused multiply-adds. Other processors have only the baseline.
 enum class Isa { kBaseline, kAvx2, kAvx512 };
 
+constexpr int float_lanes(Isa isa) { return isa == Isa::kAvx512 ? 16 : isa == Isa::kAvx2 ? 8 : 4; }
+
+template <int kLanes>
+struct Floats {
+  typedef float Vector __attribute__((vector_size(kLanes * sizeof(float)), aligned(4)));
+};
+
 #if defined(__x86_64__)
 // ATEN_CPU_CAPABILITY, torch's own switch, lowers the choice here as well.
 inline Isa widest_isa() {

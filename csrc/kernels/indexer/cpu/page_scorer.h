@@ -11,11 +11,6 @@
 
 namespace dsa::indexer::cpu {
 
-template <int kLanes>
-struct Floats {
-  typedef float Vector __attribute__((vector_size(kLanes * sizeof(float)), aligned(4)));
-};
-
 // Only what is inlined takes on its caller's instruction set.
 template <Isa kIsa>
 class alignas(64) PageScorer {
@@ -48,7 +43,7 @@ class alignas(64) PageScorer {
   }
 
  private:
-  static constexpr int kLanes = kIsa == Isa::kAvx512 ? 16 : kIsa == Isa::kAvx2 ? 8 : 4;
+  static constexpr int kLanes = float_lanes(kIsa);
   using Vector = typename Floats<kLanes>::Vector;
   // Eight sums in registers hide the latency of an addition.
   static constexpr int kVectors = 2, kKeysAtOnce = 4;
