@@ -27,6 +27,7 @@
 //                              The NaN that max_or_nan gives is always 0x7fffffff
 //   saturate                   clamps to [0, 1], with NaN going to 0
 //   rough_reciprocal, rough_sqrt, clock_ticks   for guesses only: backends differ
+//   fast_exp2                  within two ulps, 1 at 0, and 0 for a denormal. AMD has none yet
 //   count_event                for tests: only the emulator counts, once for each block
 //   wait_for_prior_kernels     must precede every access to global memory, but see overlap.cuh
 //   release_next_kernel        lets the next kernel be scheduled; only after that wait
@@ -55,6 +56,10 @@ struct alignas(16) Bytes16 {
 struct alignas(8) TransactionBarrier {
   uint64_t state;
 };
+
+// A kernel that needs more than sm80 has for its best speed comes in two forms. The host chooses.
+// Where !kCanRun<form>, that form's kernel is never launched, and must be empty.
+enum class Form { kSm80, kSm90 };
 
 }  // namespace dsa
 

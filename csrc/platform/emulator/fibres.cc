@@ -56,6 +56,7 @@ struct Warp {
   Barrier barrier;
   uint32_t offers[2]
                  [kLanes];  // By phase, since a fast lane may offer again before a slow one reads.
+  WarpTable tables[2];
 };
 
 struct alignas(16) SharedChunk {
@@ -64,6 +65,7 @@ struct alignas(16) SharedChunk {
 
 struct Block {
   Barrier barrier;
+  Barrier numbered_barriers[16];
   bool votes[2];  // By phase, like a warp's offers.
   std::vector<Warp> warps;
   std::vector<SharedChunk> shared;
@@ -192,6 +194,15 @@ bool block_barrier(bool vote) {
   return any;
 }
 
+void numbered_barrier(int number, int threads, bool waits) {
+  Barrier& barrier = current->block->numbered_barriers[number];
+  if (barrier.arrived > 0 && barrier.members != threads) fault("a barrier's threads disagree");
+  barrier.members = threads;
+  if (waits) return arrive_and_wait(barrier);
+  ++barrier.arrived;
+  release_if_complete(barrier);
+}
+
 void cluster_sync() { arrive_and_wait(cluster->barrier); }
 
 void sleep() {
@@ -209,6 +220,8 @@ const uint32_t* warp_exchange(uint32_t value) {
   arrive_and_wait(warp.barrier);
   return offers;
 }
+
+WarpTable& next_warp_table() { return current->warp->tables[current->warp->barrier.phase % 2]; }
 
 void* shared_in_block(const void* shared, int rank) {
   if (rank < 0 || rank >= static_cast<int>(cluster->blocks.size())) fault("no such block");

@@ -30,12 +30,22 @@ inline std::array<int, 16> event_counts;
 
 // Returns whether any thread voted.
 bool block_barrier(bool vote);
+// Counts the running fibre as one of `threads`.
+void numbered_barrier(int number, int threads, bool waits);
 void cluster_sync();
 // Blocks until some fibre of the cluster wakes the sleepers.
 void sleep();
 void wake_sleepers();
 // Every lane of the warp offers a value; returns all of them, valid until the next collective.
 const uint32_t* warp_exchange(uint32_t value);
+// Memory for lanes to fill before the warp's next collective, and to read until the one after it.
+using WarpTable = std::array<uint64_t, 256>;
+WarpTable& next_warp_table();
+template <class Table>
+Table& warp_table() {
+  static_assert(sizeof(Table) <= sizeof(WarpTable));
+  return reinterpret_cast<Table&>(next_warp_table());
+}
 void* shared_in_block(const void* shared, int rank);
 // Stops the launch, which then throws.
 [[noreturn]] void fault(const char* what);

@@ -37,6 +37,9 @@ DSA_HOST_ATOMIC(atomicOr, old | value)
 
 namespace dsa {
 
+template <Form>
+inline constexpr bool kCanRun = true;
+
 inline constexpr int kWarpSize = emulator::kLanes;
 using LaneMask = std::conditional_t<kWarpSize == 64, uint64_t, uint32_t>;
 
@@ -116,6 +119,7 @@ uint32_t bits_unless_at_most(ValueAt value_at, float bound) {
 inline float saturate(float value) { return value > 0.0f ? min(value, 1.0f) : 0.0f; }
 inline float rough_reciprocal(float value) { return 1.0f / value; }
 inline float rough_sqrt(float value) { return std::sqrt(value); }
+inline float fast_exp2(float value) { return value < -126 ? 0 : std::exp2(value); }
 inline void count_event(int event) { emulator::event_counts.at(event) += threadIdx.x == 0; }
 // A stopped clock, so that a test can defeat even the sample that is drawn by it.
 inline uint32_t clock_ticks() { return 1'000'000; }

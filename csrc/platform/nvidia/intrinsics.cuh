@@ -10,6 +10,15 @@
 
 namespace dsa {
 
+// Of the target being compiled. The host's pass runs no device code.
+#if defined(__CUDA_ARCH__)
+inline constexpr int kArchitectureNumber = __CUDA_ARCH__ / 10;
+#else
+inline constexpr int kArchitectureNumber = 90;
+#endif
+template <Form kForm>
+inline constexpr bool kCanRun = kForm == Form::kSm80 || kArchitectureNumber >= 90;
+
 inline constexpr int kWarpSize = 32;
 using LaneMask = uint32_t;
 inline constexpr LaneMask kAllLanes = ~LaneMask{0};
@@ -153,6 +162,10 @@ DSA_DEVICE float rough_reciprocal(float value) {
 }
 DSA_DEVICE float rough_sqrt(float value) {
   asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+DSA_DEVICE float fast_exp2(float value) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
   return value;
 }
 DSA_DEVICE void count_event(int) {}

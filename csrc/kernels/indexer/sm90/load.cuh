@@ -53,7 +53,7 @@ DSA_DEVICE void load_pages(const Launch& launch, Memory& memory, Segments<Memory
         // way, a block's first step would arrive with its last.
         if (steps++ == kOpeningSteps) memory.page_ring.wait_until_filled({});
         if (is_elected()) {
-          const uint32_t barrier = memory.page_ring.expect(stage, kStepPages * kPageBytes);
+          TransactionBarrier& barrier = memory.page_ring.expect(stage, kStepPages * kPageBytes);
           copy_box(memory.pages[stage.index][0], launch.pages, even, barrier, policy);
           copy_box(memory.pages[stage.index][1], launch.pages, odd, barrier, policy);
         }
@@ -79,7 +79,7 @@ DSA_DEVICE void load_queries(const Launch& launch, Memory& memory, Segments<Memo
       if (is_elected()) {
         const int32_t row = chunk.first_row + segment.tile.first_row + first;
         const int live_rows = min(team_rows, tile_rows - first);
-        const uint32_t barrier =
+        TransactionBarrier& barrier =
             memory.query_ring.expect(buffer, team_rows * kQueryBytes + live_rows * kWeightBytes);
 #pragma unroll 1
         for (int i = 0; i < team_rows; i += box_rows) {

@@ -98,7 +98,7 @@ class Team {
 
   // The barrier puts both teams' scores ahead of what overwrites them.
   DSA_DEVICE void force_tokens(const Segment& segment) const {
-    sync_some_threads<1, kTeams * kTeamThreads>();
+    sync_some_threads<kTeams * kTeamThreads>(1);
 #pragma unroll 1
     for (int row = warp_index(); row < segment.tile.rows; row += kTeamWarps) {
       chunk_.force_tokens(segment.tile.first_row + row, segment.first_key(), segment.end_key(),

@@ -3,15 +3,9 @@
 
 #include <cuda.h>
 
-#include "platform/device.cuh"
+#include "platform/pipeline.cuh"
 
 namespace dsa {
-
-// Orders the accesses to shared memory that this thread has seen before the copy engine's later
-// ones.
-DSA_DEVICE void hand_over_to_copies() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
 
 DSA_DEVICE void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
@@ -27,12 +21,12 @@ DSA_DEVICE uint64_t cache_policy(bool may_stay) {
 
 // Copies the box of a TensorBox (tensor_box.h) that starts at `item`. What lies outside the tensor
 // is not accessed, and arrives as zeros.
-DSA_DEVICE void copy_box(void* shared, const CUtensorMap& map, int32_t item, uint32_t barrier,
-                         uint64_t policy) {
+DSA_DEVICE void copy_box(void* shared, const CUtensorMap& map, int32_t item,
+                         TransactionBarrier& barrier, uint64_t policy) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
       "[%0], [%1, {0, 0, %2, 0}], [%3], %4;" ::"r"(shared_address(shared)),
-      "l"(&map), "r"(item), "r"(barrier), "l"(policy)
+      "l"(&map), "r"(item), "r"(shared_address(&barrier)), "l"(policy)
       : "memory");
 }
 
@@ -40,14 +34,6 @@ DSA_DEVICE void copy_box(void* shared, const CUtensorMap& map, int32_t item, uin
 DSA_DEVICE void prefetch_box(const CUtensorMap& map, int32_t item) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {0, 0, %1, 0}];" ::"l"(&map),
                "r"(item));
-}
-
-DSA_DEVICE void copy_bytes(void* shared, const void* global, int bytes, uint32_t barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(shared_address(shared)),
-      "l"(global), "r"(bytes), "r"(barrier)
-      : "memory");
 }
 
 }  // namespace dsa

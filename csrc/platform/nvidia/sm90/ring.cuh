@@ -38,9 +38,9 @@ class RingBarriers {
   DSA_DEVICE void wait_until_empty(Cursor at) { wait(emptied_[at.index], at.lap_parity ^ 1); }
 
   // By one lane. Returns the barrier that the copies must name.
-  DSA_DEVICE uint32_t expect(Cursor at, int bytes) {
+  DSA_DEVICE TransactionBarrier& expect(Cursor at, int bytes) {
     expect_bytes(filled_[at.index], bytes);
-    return shared_address(&filled_[at.index]);
+    return filled_[at.index];
   }
 
   DSA_DEVICE void wait_until_filled(Cursor at) { wait(filled_[at.index], at.lap_parity); }
