@@ -16,6 +16,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import torch
+
 from build_scripts import audit, manifest, targets, toolchains
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -28,6 +30,8 @@ PLATFORM_TAG = f"manylinux_2_34_{platform.machine()}"
 def rocm_or_fallback() -> toolchains.Rocm:
     if rocm := toolchains.find_rocm():
         return rocm
+    if torch.version.hip:
+        sys.exit(f"Found no ROCm for this torch's HIP {torch.version.hip}. Set ROCM_PATH.")
     print(f"Found no ROCm. Using the fallback toolchain in {ROCM_FALLBACK}", flush=True)
     script = ROOT / "build_scripts" / "install_rocm_fallback.sh"
     subprocess.run(["bash", script, ROCM_FALLBACK], check=True)

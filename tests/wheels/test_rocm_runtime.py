@@ -165,6 +165,13 @@ def test_a_wheel_under_another_major_hip_names_the_one_to_build(gfx942, runtimes
     assert 'make wheels WHEELS="gfx942"' in error
 
 
+def test_the_fallback_toolchain_does_not_stand_in_for_a_rocm_torchs_own(monkeypatch):
+    monkeypatch.setattr("torch.version.hip", "7.2.53211")
+    monkeypatch.setattr("build_scripts.toolchains.find_rocm", lambda: None)
+    with pytest.raises(SystemExit, match=r"HIP 7\.2\.53211. Set ROCM_PATH"):
+        build_wheel.rocm_or_fallback()
+
+
 def test_a_torch_that_is_too_old_is_named(gfx942):
     error = gfx942.run("-c", "import torch; torch.__version__ = '2.9.1'; import dsa_kernels").stderr
     assert "ImportError: dsa_kernels: needs torch 2.10 or later, but this is 2.9.1" in error

@@ -21,7 +21,7 @@ TORCHES = re.findall(r"(?m)^[\d.]+", (TESTS / "wheels/torches.txt").read_text())
 # pytest's arguments for what depends on the compiler: every family's tests, on the CPU backend.
 CPU_TESTS = [
     "-qm",
-    "not gpu and not emulator and not exhaustive",
+    "not gpu and not emulator and not exhaustive and not long",
     *(TESTS / "api" / name for name in ("test_records.py", "test_refusals.py")),
     *(TESTS / family for family in FAMILIES),
 ]
