@@ -27,7 +27,8 @@ BUILD_VARIABLES := DSA_KERNELS_PLATFORM DSA_KERNELS_SANITIZE TORCH_CUDA_ARCH_LIS
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .PHONY: demo test test-exhaustive test-all lint lint-ci bench tools wheels release-wheels
-.PHONY: test-wheels test-asan bench-sglang test-sglang test-vllm sanitize soak validate clean FORCE
+.PHONY: test-wheels test-amd model-amd test-asan bench-sglang test-sglang test-vllm sanitize soak
+.PHONY: validate clean FORCE
 
 demo: $(VENV)/installed
 	$(RUN) python -m dsa_kernels $(ARGS)
@@ -71,6 +72,14 @@ test-wheels: $(TESTABLE) $(OTHER_TORCHES:%=build/torch-%/ready) build/aarch64/re
              build/gcc-13/ready build/oldest-cmake/ready build/hip-runtime/ready \
              build/amd-llvm-7.2/ready build/amd-llvm-10/ready release-wheels
 	$(RUN) python -m pytest tests/wheels $(ARGS)
+
+test-amd: WHEELS := gfx942 gfx950
+test-amd: $(TESTABLE) build/triton/ready wheels
+	$(RUN) PYTHONPATH=build/triton TRITON_CACHE_DIR=build/triton/cache python -m pytest tests/amd $(ARGS)
+
+model-amd: WHEELS := gfx942 gfx950
+model-amd: $(TESTABLE) wheels
+	$(RUN) PYTHONPATH=.:tests python tests/amd/cycles.py $(ARGS)
 
 test-asan: $(TESTABLE)
 	$(RUN) bash build_scripts/test_under_sanitizers.sh $(ARGS)
@@ -134,6 +143,11 @@ build/amd-llvm-7.2/ready: | $(VENV)/group-test-wheels
 build/amd-llvm-10/ready: | $(VENV)/group-test-wheels
 	$(UV_INSTALL) --no-deps --target $(@D) "rocm-bindings-compiler==10.0.*"
 	$(STUB) $(@D)/rocm/bindings/llvm/libLLVM.so
+	touch $@
+
+# For the interpreter's self-test. 3.6, for one, gets a product of fp8 by bf8 wrong.
+build/triton/ready: | $(VENV)/group-test-wheels
+	$(UV_INSTALL) --no-deps --target $(@D) triton==3.9.0
 	touch $@
 
 # A real libamdhip64 to load the ROCm wheels against.
