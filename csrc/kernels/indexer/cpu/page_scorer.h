@@ -43,7 +43,8 @@ class alignas(64) PageScorer {
   }
 
  private:
-  static constexpr int kLanes = float_lanes(kIsa);
+  // AVX-512 has 16, but GCC 12 leaves that many fused multiply-adds scalar.
+  static constexpr int kLanes = min(float_lanes(kIsa), 8);
   using Vector = typename Floats<kLanes>::Vector;
   // Eight sums in registers hide the latency of an addition.
   static constexpr int kVectors = 2, kKeysAtOnce = 4;
