@@ -70,9 +70,9 @@ def _read(file: Path) -> dict[str, object]:
         raise UnusableFile(f"reading it needs a package: pip install {package}") from error
     except Exception as error:  # What a reader raises depends on the bytes.
         raise UnusableFile(
-            "it is damaged, is not of the type that its name says, or holds pickled objects, which "
-            "could run code. Save tensors and numbers with torch.save, and NumPy's arrays and "
-            "numbers with numpy.savez(file, scores=..., lengths=...)"
+            "it is damaged, or holds pickled objects, which could run code, or is neither from "
+            "torch.save nor named as the .npy, .npz or .safetensors file that it is. Save NumPy's "
+            "arrays and numbers with numpy.savez(file, scores=..., lengths=...)"
         ) from error
     if len(entries := dict(found)) < len(found):
         raise UnusableFile(f"two of its entries have one name: {[name for name, _ in found]}")
