@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import dsa_kernels as dk
-from helpers.interpreter.comparison import compare_call
+from dsa_kernels._families import FAMILIES
+from helpers.interpreter.comparison import compare_call, compare_sample
 from helpers.interpreter.machine import InterpreterError
 
 # What to replace in the listing, with what, and what must come of it.
@@ -23,6 +24,12 @@ PLANTED = {
 }
 
 
+def plant(code, monkeypatch, pattern, replacement):
+    listing, count = re.subn(pattern, replacement, code.listing)
+    assert count > 0
+    monkeypatch.setattr(code, "program", code.decode(listing))
+
+
 def select_with(gpu, monkeypatch, pattern, replacement):
     scores = torch.randn(1, 20000)
 
@@ -30,10 +37,7 @@ def select_with(gpu, monkeypatch, pattern, replacement):
         return [dk.topk(scores, 512)]
 
     compare_call(gpu, "winners", call)
-    code = gpu.records[0].kernel.code
-    listing, count = re.subn(pattern, replacement, code.listing)
-    assert count > 0
-    monkeypatch.setattr(code, "program", code.decode(listing))
+    plant(gpu.records[0].kernel.code, monkeypatch, pattern, replacement)
     compare_call(gpu, "winners", call)
 
 
@@ -47,6 +51,19 @@ def test_a_broken_rule(gpu, monkeypatch, fault):
 def test_a_wrong_result(gpu, monkeypatch):
     with pytest.raises(AssertionError, match="wrong winners"):
         select_with(gpu, monkeypatch, r"(global_store_dword\w* \S+) v\S+,", r"\1 v[0:3],")
+
+
+@pytest.mark.parametrize(
+    "replacement",
+    [r"global_store_dwordx2\1 sc0 sc1", r"global_store_dwordx4\1"],
+    ids=["half", "cached"],
+)
+def test_a_note_that_the_host_might_not_see_whole(gpu, monkeypatch, replacement):
+    sample = FAMILIES["rotary"].samples.wrong_value
+    [kernel] = compare_sample(gpu, sample)
+    plant(kernel.code, monkeypatch, r"global_store_dwordx4(.*) sc0 sc1", replacement)
+    with pytest.raises(InterpreterError, match="write out of bounds"):
+        compare_sample(gpu, sample)
 
 
 def test_a_launch_that_no_compute_unit_holds(gpu):

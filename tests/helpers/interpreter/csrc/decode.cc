@@ -104,7 +104,9 @@ bool parse_modifier(const string& word, u32 encoding, Instruction& i) {
   const int n = strtol(value.c_str(), nullptr, 0);
   const auto set = [](auto& member, int x) { return member = x, true; };
 
-  if (key == "nt" || key == "sc0" || key == "sc1" || key == "expcnt") return true;  // No caches.
+  if (key == "nt" || key == "expcnt") return true;  // There are no caches and no exports.
+  if (key == "sc0") return i.scope |= 1;
+  if (key == "sc1") return i.scope |= 2;
   if (key == "vmcnt") return set(i.vmcnt, n);
   if (key == "lgkmcnt") return set(i.lgkmcnt, n);
   if (key == "offset") return set(i.offset, value.starts_with("swizzle") ? encoding & 0xffff : n);
@@ -170,19 +172,21 @@ string decode(Instruction& i, u32 encoding) {
   return "";
 }
 
+void define_opcodes() {
+  define_atomic_opcodes(), define_float_opcodes(), define_global_opcodes();
+  define_integer_opcodes(), define_lane_opcodes(), define_lds_opcodes();
+  define_matrix_opcodes(), define_narrow_opcodes(), define_scalar_opcodes();
+  for (auto& [name, opcode] : opcodes) {
+    const bool is_packed_32 = name.starts_with("v_pk_") && name.ends_with("32");
+    opcode.excludes_overlap |= is_packed_32 || name.starts_with("v_dot");
+  }
+}
+
 }  // namespace
 
 // An instruction's line is "<tab>text   // address: encoding".
 extern "C" Program* interpreter_load(const char* listing, u64 base) {
-  if (opcodes.empty()) {
-    define_atomic_opcodes(), define_float_opcodes(), define_global_opcodes();
-    define_integer_opcodes(), define_lane_opcodes(), define_lds_opcodes();
-    define_matrix_opcodes(), define_narrow_opcodes(), define_scalar_opcodes();
-    for (auto& [name, opcode] : opcodes) {
-      opcode.excludes_overlap |=
-          name.starts_with("v_dot") || (name.starts_with("v_pk_") && name.ends_with("32"));
-    }
-  }
+  if (opcodes.empty()) define_opcodes();
   auto* loaded = new Program{base};
   std::istringstream lines(listing);
   for (string line; getline(lines, line);) {
@@ -194,19 +198,18 @@ extern "C" Program* interpreter_load(const char* listing, u64 base) {
     i.text = line.substr(1, line.find_last_not_of(' ', comment - 1));
     i.refusal = decode(i, strtoul(colon + 1, nullptr, 16));
     if (!i.refusal.empty()) {
-      static_cast<Opcode&>(i) = {HANDLER{fault("unknown " + i.refusal, i);
+      static_cast<Opcode&>(i) = {
+          [](Wave& w, const Instruction& i) { fail("unknown " + i.refusal, i); }};
     }
-  };
-}
-loaded->index_at[i.address] = loaded->code.size() - 1;
-}
-for (Instruction& i : loaded->code) {
-  if (i.unit != Unit::kBranch) continue;
-  // The listing prints the distance unsigned.
-  const auto found = loaded->index_at.find(i.address + 4 + 4 * i16(i.operand[0].value));
-  if (found != loaded->index_at.end()) i.target = found->second;
-}
-return loaded;
+    loaded->index_at[i.address] = loaded->code.size() - 1;
+  }
+  for (Instruction& i : loaded->code) {
+    if (i.unit != Unit::kBranch) continue;
+    // The listing prints the distance unsigned.
+    const auto found = loaded->index_at.find(i.address + 4 + 4 * i16(i.operand[0].value));
+    if (found != loaded->index_at.end()) i.target = found->second;
+  }
+  return loaded;
 }
 
 // All that the program holds and the decoder does not know, one a line.

@@ -15,7 +15,7 @@ inline void require_arrived(Wave& w, const Instruction& i) {
   if (i.unit == Unit::kOther && i.text == "s_barrier") {
     for (const Pending& each : w.lgkm) {
       if (each.from->unit == Unit::kLds && !each.from->returns) {
-        fault("missing s_waitcnt for " + describe(*each.from), i);
+        fail("missing s_waitcnt for " + describe(*each.from), i);
       }
     }
   }
@@ -23,7 +23,7 @@ inline void require_arrived(Wave& w, const Instruction& i) {
     const Operand& o = i.operand[k];
     if (o.kind != Operand::kVector && o.kind != Operand::kScalar) continue;
     for (int r = 0; r < o.count; ++r) {
-      if (awaited(w, o)[r]) fault("missing s_waitcnt", i);
+      if (awaited(w, o)[r]) fail("missing s_waitcnt", i);
     }
   }
 }
@@ -40,7 +40,7 @@ inline void require_products(Wave& w, const Instruction& i) {
     const Operand& o = i.operand[k];
     if (o.kind != Operand::kVector || (is_matrix && (k == 0 || k == 3))) continue;
     for (int r = 0; r < o.count; ++r) {
-      if (w.wait_states < w.usable_from[o.index + r]) fault("missing s_nop after an MFMA,", i);
+      if (w.wait_states < w.usable_from[o.index + r]) fail("missing s_nop after an MFMA,", i);
     }
   }
   w.wait_states += i.unit == Unit::kOther ? i.cycles / 4 : 1;
@@ -62,7 +62,7 @@ inline void require_wait_states(Wave& w, const Instruction& i) {
   for (int n = first; n < end; ++n) {
     for (const Instruction* earlier : w.recent) {
       if (earlier && earlier->unit == Unit::kVector && overlap(earlier->operand[0], i.operand[n])) {
-        fault("missing s_nop after " + describe(*earlier) + ",", i);
+        fail("missing s_nop after " + describe(*earlier) + ",", i);
       }
     }
   }

@@ -37,7 +37,6 @@ using i64 = int64_t;
 #define FOR_LANES for (int l = 0; l < 64; ++l)
 #define FOR_ACTIVE_LANES \
   for (u64 left = w.exec(), l; left && (l = std::countr_zero(left), true); left &= left - 1)
-#define HANDLER [](Wave& w, const Instruction& i)
 
 struct Wave;
 struct Instruction;
@@ -79,6 +78,7 @@ struct Operand {
 };
 
 inline constexpr int kWholeWord = 6;  // An SDWA selector: 0-3 are bytes, and 4-5 are halves.
+inline constexpr int kSystemScope = 3;
 
 struct Instruction : Opcode {
   Operand operand[6];
@@ -86,6 +86,7 @@ struct Instruction : Opcode {
   bool returns = false;
   int offset = 0, offset0 = 0, offset1 = 0;
   int vmcnt = 63, lgkmcnt = 15;
+  int scope = 0;  // Of a memory access: the bits sc1 and sc0.
   bool clamp = false, to_lds = false;
   int truth_table = 0, cbsz = 0, blgp = 0;
   int op_sel = 0, op_sel_hi = -1, neg_lo = 0, neg_hi = 0;  // A bit for each source.
@@ -150,7 +151,7 @@ struct Wave {
   u64& vcc() { return *reinterpret_cast<u64*>(&s[106]); }
 };
 
-// machine.py mirrors this.
+// native.py mirrors this.
 struct Launch {
   u64 entry;
   u64 clock;  // What s_memtime reads, or 0 for any value.
@@ -203,12 +204,12 @@ void define_matrix_opcodes();
 void define_narrow_opcodes();
 void define_scalar_opcodes();
 
-struct Fault {
+struct Failure {
   std::string message;
 };
 std::string describe(const Instruction& i);
 // Ends the launch.
-[[noreturn]] void fault(const std::string& what, const Instruction& i);
+[[noreturn]] void fail(const std::string& what, const Instruction& i);
 
 inline float as_float(u32 x) { return std::bit_cast<float>(x); }
 inline u32 as_bits(float x) { return std::bit_cast<u32>(x); }
@@ -223,31 +224,4 @@ inline u64 read64(const Wave& w, const Operand& o) {
 inline void write64(Wave& w, const Operand& o, u64 x) {
   w.s[o.index] = x;
   w.s[o.index + 1] = x >> 32;
-}
-
-inline u32 reverse_bits(u32 a) {
-  a = (a >> 1 & 0x55555555) | (a & 0x55555555) << 1;
-  a = (a >> 2 & 0x33333333) | (a & 0x33333333) << 2;
-  return __builtin_bswap32((a >> 4 & 0x0f0f0f0f) | (a & 0x0f0f0f0f) << 4);
-}
-inline u32 field(u32 a, u32 first, u32 width) {
-  return width >= 32 ? a >> first : a >> first & ((1u << width) - 1);
-}
-inline u32 signed_field(u32 a, u32 first, u32 width) {
-  if (width == 0) return 0;
-  const u32 x = i32(a) >> first;
-  return width >= 32 ? x : i32(x << (32 - width)) >> (32 - width);
-}
-inline u32 leading_sign_bits(u32 a) {
-  return a == 0 || a == ~0u ? -1 : std::countl_zero(i32(a) < 0 ? ~a : a);
-}
-
-// A comparison is the outcomes that satisfy it: 1 less, 2 equal, 4 greater, 8 unordered.
-inline const std::map<std::string, int> kComparisons = {
-    {"lt", 1}, {"eq", 2},  {"le", 3},   {"gt", 4},   {"lg", 5},   {"ne", 5},   {"ge", 6},  {"o", 7},
-    {"u", 8},  {"nge", 9}, {"nlg", 10}, {"ngt", 11}, {"nle", 12}, {"neq", 13}, {"nlt", 14}};
-template <class T>
-inline u32 compare(T a, T b, int outcomes) {
-  return ((a < b) & outcomes) | ((a == b) & outcomes >> 1) | ((a > b) & outcomes >> 2) |
-         ((a != a || b != b) & outcomes >> 3);
 }

@@ -100,14 +100,14 @@ std::string describe(const Instruction& i) {
   return address + i.text + "`";
 }
 
-void fault(const std::string& what, const Instruction& i) {
-  throw Fault{what + " at " + describe(i)};
+void fail(const std::string& what, const Instruction& i) {
+  throw Failure{what + " at " + describe(i)};
 }
 
 extern "C" void interpreter_seed(u64 seed) { rng.seed(seed); }
 extern "C" void interpreter_make_mistake(int which) { mistake = Mistake(which); }
 
-// Returns the first fault, or null.
+// Returns why it failed, or null.
 extern "C" const char* interpreter_launch(Program* loaded, Launch* request) {
   static std::string message;
   program = loaded, launch = request;
@@ -120,7 +120,7 @@ extern "C" const char* interpreter_launch(Program* loaded, Launch* request) {
   try {
     const u64 blocks = u64(launch->grid[0]) * launch->grid[1] * launch->grid[2];
     launch->is_timed ? run_timed(blocks) : run_randomly(blocks);
-  } catch (const Fault& caught) {
+  } catch (const Failure& caught) {
     message = caught.message;
   }
   _mm_setcsr(host_mode);

@@ -24,12 +24,12 @@ inline void step(Cu& cu, Wave& w) {
   const int next = ++w.pc;
   i.was_reached = true;
   ++launch->instructions;
-  if (++w.block->steps > kMostSteps) fault("a block that does not end", i);
+  if (++w.block->steps > kMostSteps) fail("a block that does not end", i);
   if (!w.vm.empty() || !w.lgkm.empty()) require_arrived(w, i);
   require_wait_states(w, i);
   overflow_saturates = w.overflow_saturates;
   i.run(w, i);
-  if (size_t(w.pc) >= program->code.size() && !w.has_ended) fault("a jump to no instruction", i);
+  if (size_t(w.pc) >= program->code.size() && !w.has_ended) fail("a jump to no instruction", i);
 
   switch (i.unit) {
     case Unit::kVector:

@@ -35,7 +35,7 @@ void update(Wave& w, const Instruction& i, int value, int expected, PlaceOf plac
     const int l = (first + turn) % 64;
     if (!(w.exec() >> l & 1)) continue;
     u8* place = place_of(l);
-    if (reinterpret_cast<u64>(place) % i.bytes) fault("unaligned atomic", i);
+    if (reinterpret_cast<u64>(place) % i.bytes) fail("unaligned atomic", i);
     u64 old = 0;
     memcpy(&old, place, i.bytes);
     const auto read = [&](int r) { return extend(w.v[r][l] | u64(w.v[r + i.bytes / 8][l]) << 32); };

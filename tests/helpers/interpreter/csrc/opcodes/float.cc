@@ -8,12 +8,8 @@ u32 flush(u32 x) { return x & 0x7f800000 ? x : x & 0x80000000; }
 
 // A NaN result is the first NaN source, made quiet.
 u32 result(float r, u32 a, u32 b = 0, u32 c = 0) {
-  return r == r ? as_bits(r)
-                : (is_nan(a)   ? a
-                   : is_nan(b) ? b
-                   : is_nan(c) ? c
-                               : 0xffc00000) |
-                      kQuiet;
+  const u32 nan = is_nan(a) ? a : is_nan(b) ? b : is_nan(c) ? c : 0xffc00000;
+  return r == r ? as_bits(r) : nan | kQuiet;
 }
 u32 fused(u32 a, u32 b, u32 c) { return result(fmaf(f(a), f(b), f(c)), a, b, c); }
 
@@ -82,12 +78,11 @@ void define_arithmetic() {
   }
 
   // The compiler uses these three only to divide exactly, so the last one does all the work.
-  define(
-      "v_div_scale_f32", kSignModifiers, HANDLER {
-        memcpy(low, source(w, i, 2, 0), sizeof low);
-        write(w, i);
-        write64(w, i.operand[1], 0);
-      });
+  define("v_div_scale_f32", kSignModifiers, [](Wave& w, const Instruction& i) {
+    memcpy(low, source(w, i, 2, 0), sizeof low);
+    write(w, i);
+    write64(w, i.operand[1], 0);
+  });
   opcodes["v_div_fmas_f32"] = opcodes["v_fma_f32"];
   VOP("v_div_fixup_f32", 3, result(f(c) / f(b), c, b));
 }
@@ -124,19 +119,20 @@ void define_half_arithmetic() {
       2;
   VOP("v_pack_b32_f16", 2, u16(a) | b << 16).bytes = 2;
   // op_sel_hi marks the sources that are fp16, and op_sel says in which half.
-  define(
-      "v_fma_mix_f32", kPackedModifiers | kSignModifiers | kFloatClamp, HANDLER {
-        for (int n = 0; n < 3; ++n) {
-          const Operand& o = i.operand[1 + n];
-          FOR_LANES {
-            u32 x = o.kind == Operand::kVector ? w.v[o.index][l] : read32(w, o);
-            if (max(i.op_sel_hi, 0) >> n & 1) x = as_bits(from_half(x >> 16 * (i.op_sel >> n & 1)));
-            sources[n][l] = (o.absolute ? x & 0x7fffffff : x) ^ u32(o.negated) << 31;
-          }
-        }
-        FOR_LANES low[l] = fused(sources[0][l], sources[1][l], sources[2][l]);
-        write(w, i);
-      });
+  define("v_fma_mix_f32", kPackedModifiers | kSignModifiers | kFloatClamp,
+         [](Wave& w, const Instruction& i) {
+           for (int n = 0; n < 3; ++n) {
+             const Operand& o = i.operand[1 + n];
+             FOR_LANES {
+               u32 x = o.kind == Operand::kVector ? w.v[o.index][l] : read32(w, o);
+               if (max(i.op_sel_hi, 0) >> n & 1)
+                 x = as_bits(from_half(x >> 16 * (i.op_sel >> n & 1)));
+               sources[n][l] = (o.absolute ? x & 0x7fffffff : x) ^ u32(o.negated) << 31;
+             }
+           }
+           FOR_LANES low[l] = fused(sources[0][l], sources[1][l], sources[2][l]);
+           write(w, i);
+         });
 }
 
 // Sums in fp64, as matrix.cc does.

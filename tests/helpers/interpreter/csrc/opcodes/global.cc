@@ -15,7 +15,7 @@ struct {
 u8* scratch(Wave& w, const Instruction& i, const Operand& lanes, const Operand& base, int l) {
   const u32 own = lanes.kind == Operand::kVector ? w.v[lanes.index][l] : 0;
   const u64 address = u32(own + read32(w, base) + i.offset);
-  if (address + i.bytes > launch->scratch_bytes) fault("scratch access out of bounds", i);
+  if (address + i.bytes > launch->scratch_bytes) fail("scratch access out of bounds", i);
   return &w.scratch[l * launch->scratch_bytes + address];
 }
 
@@ -62,14 +62,14 @@ Span buffer_span(Wave& w, const Instruction& i, int first, int l) {
   const Operand* o = i.operand + first;
   const u32* descriptor = w.s + o[1].index;
   const bool has_format = descriptor[3] >> 15 & 15, adds_lane = descriptor[3] >> 23 & 1;
-  if (descriptor[1] >> 16 || !has_format || adds_lane) fault("unknown kind of buffer", i);
+  if (descriptor[1] >> 16 || !has_format || adds_lane) fail("unknown kind of buffer", i);
   const u64 offset = u64(o[0].kind == Operand::kVector ? w.v[o[0].index][l] : 0) + i.offset;
   const u64 extra = read32(w, o[2]);
   const auto inside = [&](i64 at) { return std::clamp<i64>(descriptor[2] - at, 0, i.bytes); };
   const int bytes = inside(offset);
   if (offset >> 32 || bytes != inside(offset + extra) || bytes % std::min(i.bytes, 4)) {
-    fault("unknown range check: the offset wraps, or the scalar one or part of a word decides it",
-          i);
+    fail("unknown range check: the offset wraps, or the scalar one or part of a word decides it",
+         i);
   }
   return {read64(w, o[1]) + offset + extra, bytes};
 }
@@ -84,7 +84,7 @@ void load_span(const Instruction& i, Span span, u64& line, void* to) {
 
 // Lanes go to consecutive places from M0 on. Those hold garbage until a wait covers the load.
 void load_to_lds(Wave& w, const Instruction& i) {
-  if (i.bytes != 4 && i.bytes != 16) fault("unknown size of a load to LDS", i);
+  if (i.bytes != 4 && i.bytes != 16) fail("unknown size of a load to LDS", i);
   const auto span = [&](int l) {
     if (i.variant & kBuffer) return buffer_span(w, i, 0, l);
     return Span{global_address(w, i, i.operand[0], i.operand[1], l), i.bytes};
@@ -118,7 +118,7 @@ void buffer_load(Wave& w, const Instruction& i) {
 }
 
 void buffer_store(Wave& w, const Instruction& i) {
-  if (i.to_lds) fault("unknown store from LDS", i);
+  if (i.to_lds) fail("unknown store from LDS", i);
   u64 line = 0;
   port_cycles = 0;
   FOR_ACTIVE_LANES {
@@ -135,7 +135,7 @@ void scalar_load(Wave& w, const Instruction& i) {
   const Operand& extra = i.operand[2];
   const u64 address = read64(w, i.operand[1]) + i64(i.offset) +
                       (extra.kind == Operand::kScalar ? w.s[extra.index] : extra.value);
-  if (address % 4) fault("unaligned scalar load", i);
+  if (address % 4) fail("unaligned scalar load", i);
   const int bytes = 4 * i.operand[0].count;
   memcpy(&w.s[i.operand[0].index], global(i, address, bytes, kRead), bytes);
 }

@@ -39,26 +39,24 @@ u64 unsigned24(u32 a) { return a & 0xffffff; }
 u32 saturate(i64 x) { return std::clamp<i64>(x, INT32_MIN, INT32_MAX); }
 
 // As VOP, with a carry: `c` comes in, and bit 32 goes out to operand 1.
-#define CARRY(name, expression)                                                                  \
-  define(                                                                                        \
-      name, kLaneModifiers, HANDLER {                                                            \
-        const u32 *A = source(w, i, 2, 0), *B = source(w, i, 3, 1);                              \
-        const u64 carries = read64(w, i.operand[4]);                                             \
-        FOR_LANES {                                                                              \
-          [[maybe_unused]] const u64 a = A[l], b = B[l], c = carries >> l & 1, r = (expression); \
-          low[l] = r, high[l] = r >> 32;                                                         \
-        }                                                                                        \
-        write(w, i);                                                                             \
-        write64(w, i.operand[1], ballot(high) & w.exec());                                       \
-      })
+#define CARRY(name, expression)                                                              \
+  define(name, kLaneModifiers, [](Wave& w, const Instruction& i) {                           \
+    const u32 *A = source(w, i, 2, 0), *B = source(w, i, 3, 1);                              \
+    const u64 carries = read64(w, i.operand[4]);                                             \
+    FOR_LANES {                                                                              \
+      [[maybe_unused]] const u64 a = A[l], b = B[l], c = carries >> l & 1, r = (expression); \
+      low[l] = r, high[l] = r >> 32;                                                         \
+    }                                                                                        \
+    write(w, i);                                                                             \
+    write64(w, i.operand[1], ballot(high) & w.exec());                                       \
+  })
 
-#define WIDE_SHIFT(name, expression)            \
-  define(                                       \
-      name, 0, HANDLER {                        \
-        const u32* A = source(w, i, 1, 0);      \
-        const u64* B = wide_source(w, i, 2, 1); \
-        WRITE_WIDE(expression);                 \
-      })
+#define WIDE_SHIFT(name, expression)                  \
+  define(name, 0, [](Wave& w, const Instruction& i) { \
+    const u32* A = source(w, i, 1, 0);                \
+    const u64* B = wide_source(w, i, 2, 1);           \
+    WRITE_WIDE(expression);                           \
+  })
 
 void define_bit_opcodes() {
   VOP("v_mov_b32", 1, a);
@@ -92,12 +90,11 @@ void define_bit_opcodes() {
   VOP("v_perm_b32", 3, permute_bytes(a, b, c));
   VOP("v_bitop3_b32", 3, look_up_bits(a, b, c, i.truth_table));
   VOP("v_bitop3_b16", 3, u16(look_up_bits(a, b, c, i.truth_table)));
-  define(
-      "v_cndmask_b32", kLaneModifiers | kSignModifiers, HANDLER {
-        memcpy(low, source(w, i, 1, 0), sizeof low);
-        blend(low, source(w, i, 2, 1), read64(w, i.operand[3]));
-        write(w, i);
-      });
+  define("v_cndmask_b32", kLaneModifiers | kSignModifiers, [](Wave& w, const Instruction& i) {
+    memcpy(low, source(w, i, 1, 0), sizeof low);
+    blend(low, source(w, i, 2, 1), read64(w, i.operand[3]));
+    write(w, i);
+  });
 }
 
 void define_arithmetic() {
@@ -168,46 +165,38 @@ void define_arithmetic() {
 }
 
 void define_wide_opcodes() {
-  define(
-      "v_mov_b64", 0,
-      HANDLER {
-        const u64* A = wide_source(w, i, 1, 0);
-        WRITE_WIDE(A[l]);
-      })
-      .bytes = 8;
-  define(
-      "v_pk_mov_b32", kPackedModifiers, HANDLER {
-        read_half(w, i, 0, 0, 32), read_half(w, i, 1, 0, 32);
-        WRITE_WIDE(sources[0][l] | u64(sources[1][l]) << 32);
-      });
+  define("v_mov_b64", 0, [](Wave& w, const Instruction& i) {
+    const u64* A = wide_source(w, i, 1, 0);
+    WRITE_WIDE(A[l]);
+  }).bytes = 8;
+  define("v_pk_mov_b32", kPackedModifiers, [](Wave& w, const Instruction& i) {
+    read_half(w, i, 0, 0, 32), read_half(w, i, 1, 0, 32);
+    WRITE_WIDE(sources[0][l] | u64(sources[1][l]) << 32);
+  });
   WIDE_SHIFT("v_lshlrev_b64", B[l] << (A[l] & 63));
   WIDE_SHIFT("v_lshrrev_b64", B[l] >> (A[l] & 63));
   WIDE_SHIFT("v_ashrrev_i64", i64(B[l]) >> (A[l] & 63));
-  define(
-      "v_lshl_add_u64", 0,
-      HANDLER {
-        const u64 *A = wide_source(w, i, 1, 0), *C = wide_source(w, i, 3, 2);
-        const u32* B = source(w, i, 2, 1);
-        FOR_ACTIVE_LANES if (B[l] > 4) fault("a shift of more than 4", i);
-        WRITE_WIDE((A[l] << (B[l] & 7)) + C[l]);
-      })
-      .bytes = 8;
-  define(
-      "v_mad_u64_u32", 0, HANDLER {
-        const u32 *A = source(w, i, 2, 0), *B = source(w, i, 3, 1);
-        const u64* C = wide_source(w, i, 4, 2);
-        u64 carries = 0;
-        FOR_LANES carries |= u64(u64(A[l]) * B[l] + C[l] < C[l]) << l;
-        WRITE_WIDE(u64(A[l]) * B[l] + C[l]);
-        write64(w, i.operand[1], carries & w.exec());
-      });
-  define(
-      "v_mad_i64_i32", 0, HANDLER {
-        const u32 *A = source(w, i, 2, 0), *B = source(w, i, 3, 1);
-        const u64* C = wide_source(w, i, 4, 2);
-        WRITE_WIDE(i64(i32(A[l])) * i32(B[l]) + C[l]);
-        write64(w, i.operand[1], rng());  // The compiler never reads this carry.
-      });
+  define("v_lshl_add_u64", 0, [](Wave& w, const Instruction& i) {
+    const u64 *A = wide_source(w, i, 1, 0), *C = wide_source(w, i, 3, 2);
+    const u32* B = source(w, i, 2, 1);
+    FOR_ACTIVE_LANES
+    if (B[l] > 4) fail("a shift of more than 4", i);
+    WRITE_WIDE((A[l] << (B[l] & 7)) + C[l]);
+  }).bytes = 8;
+  define("v_mad_u64_u32", 0, [](Wave& w, const Instruction& i) {
+    const u32 *A = source(w, i, 2, 0), *B = source(w, i, 3, 1);
+    const u64* C = wide_source(w, i, 4, 2);
+    u64 carries = 0;
+    FOR_LANES carries |= u64(u64(A[l]) * B[l] + C[l] < C[l]) << l;
+    WRITE_WIDE(u64(A[l]) * B[l] + C[l]);
+    write64(w, i.operand[1], carries & w.exec());
+  });
+  define("v_mad_i64_i32", 0, [](Wave& w, const Instruction& i) {
+    const u32 *A = source(w, i, 2, 0), *B = source(w, i, 3, 1);
+    const u64* C = wide_source(w, i, 4, 2);
+    WRITE_WIDE(i64(i32(A[l])) * i32(B[l]) + C[l]);
+    write64(w, i.operand[1], rng());  // The compiler never reads this carry.
+  });
 }
 
 }  // namespace

@@ -27,7 +27,8 @@ template <int kPlaces>
 void lds_write(Wave& w, const Instruction& i) {
   const u32* addresses = w.v[i.operand[0].index];
   port_cycles = kPlaces * bank_cycles(w, i, addresses, false);
-  FOR_ACTIVE_LANES for (int place = 0; place < kPlaces; ++place) {
+  FOR_ACTIVE_LANES
+  for (int place = 0; place < kPlaces; ++place) {
     u8 value[16];
     from_registers(w, i, i.operand[1 + place].index, l, value);
     memcpy(lds(w, i, addresses[l] + lds_offset<kPlaces>(i, place), kWrite, value), value, i.bytes);
@@ -37,12 +38,12 @@ void lds_write(Wave& w, const Instruction& i) {
 // Each lane reads 8 bytes. Those of 16 lanes, end to end, are a matrix of 16 columns, and each of
 // the lanes gets one column. The variant is an element's bits.
 void transposing_read(Wave& w, const Instruction& i) {
-  if (~w.exec()) fault("unknown meaning with inactive lanes", i);
+  if (~w.exec()) fail("unknown meaning with inactive lanes", i);
   const u32* addresses = w.v[i.operand[1].index];
   port_cycles = bank_cycles(w, i, addresses, false);
   u64 read[64];
   FOR_LANES {
-    if ((addresses[l] + i.offset) % 8) fault("unaligned transposing read", i);
+    if ((addresses[l] + i.offset) % 8) fail("unaligned transposing read", i);
     memcpy(&read[l], lds(w, i, addresses[l] + i.offset, kRead), 8);
   }
   const int bits = i.variant, held = 64 / bits;
@@ -80,7 +81,7 @@ void forward_permute(Wave& w, const Instruction& i) {
 
 void swizzle(Wave& w, const Instruction& i) {
   const int pattern = i.offset;
-  if (pattern >= 0xc000) fault("unknown swizzle mode", i);
+  if (pattern >= 0xc000) fail("unknown swizzle mode", i);
   gather_lanes(w, i, w.v[i.operand[1].index], [&](int l) {
     if (pattern & 0x8000) return (l & 60) | (pattern >> 2 * (l & 3) & 3);
     return (l & 32) | ((((l & pattern) | pattern >> 5) ^ pattern >> 10) & 31);

@@ -7,7 +7,9 @@
 //   C, D   Its place is the column. The groups take turns at runs of four rows.
 //   scale  Its place is as for A or B, and group g scales k from 32 g to 32 g + 31.
 //
-// The sum is made in fp64 and rounded once. The hardware's last bits may differ.
+// The sum is made in fp64 and rounded once. The hardware's last bits may differ. No test can see an
+// order of k that A and B share, unless they have scales or differ in width, and then it changes no
+// result either. The int8, fp64, xf32, 6-bit, sparse and several-block forms are not here.
 #include "interpreter.h"
 #include "opcodes/narrow.h"
 
@@ -48,7 +50,7 @@ void read_source(const Wave& w, const Instruction& i, int n, const Shape& shape,
                  Matrix to) {
   const Operand& o = i.operand[1 + n];
   if (o.kind != Operand::kVector || o.count * 32 * 64 != shape.size * shape.depth * bits_of(type)) {
-    fault("unknown kind of matrix operand", i);
+    fail("unknown kind of matrix operand", i);
   }
   const Narrow& narrow = type == kFp8 ? fp8() : type == kBf8 ? bf8() : fp4();
   const auto look_up = [&](u32 x) { return narrow.value(x); };
@@ -81,7 +83,7 @@ void read_source(const Wave& w, const Instruction& i, int n, const Shape& shape,
 
 template <int kSize>
 void multiply(Wave& w, const Instruction& i) {
-  if (~w.exec()) fault("unknown meaning with inactive lanes", i);
+  if (~w.exec()) fail("unknown meaning with inactive lanes", i);
   const Shape& shape = shapes[i.variant];
   alignas(32) static Matrix a, b;
   read_source(w, i, 0, shape, shape.a == kChosen ? Type(i.cbsz) : shape.a, a);

@@ -1,25 +1,30 @@
 // What the opcodes that touch memory share. A global address is an address in this process.
 #pragma once
 
-#include "interpreter.h"
+#include "opcodes/bits.h"
 
 enum Access { kRead, kWrite, kAtomic };
 
 // The variant of a load or a store.
 inline constexpr int kSignExtends = 1, kHighHalf = 2, kStride64 = 4, kScratch = 8, kBuffer = 16;
 
-// machine.py mirrors these two.
+// native.py mirrors these two.
 enum Rights : u64 {
   kReadable,
   kWritable,
-  kOneStore,  // The host reads it while kernels run, so only a store of all of it may touch it.
+  // The host reads it while kernels run, so only a store of all of it, at the scope of the system,
+  // may touch it.
+  kOneStore,
 };
 struct Range {
   u64 begin, end;
   Rights rights;
 
-  bool allows(u64 address, int bytes, Access access) const {
-    if (rights == kOneStore) return access == kWrite && address == begin && address + bytes == end;
+  bool allows(u64 address, int bytes, Access access, int scope) const {
+    if (rights == kOneStore) {
+      return access == kWrite && scope == kSystemScope && address == begin &&
+             address + bytes == end;
+    }
     return address >= begin && address < end && address + bytes <= end &&
            (rights == kWritable || access == kRead);
   }
@@ -30,9 +35,9 @@ inline u8* global(const Instruction& i, u64 address, int bytes, Access access) {
   static size_t last;
   for (size_t tries = ranges.size(); tries > 0; --tries, ++last) {
     if (last >= ranges.size()) last = 0;
-    if (ranges[last].allows(address, bytes, access)) return reinterpret_cast<u8*>(address);
+    if (ranges[last].allows(address, bytes, access, i.scope)) return reinterpret_cast<u8*>(address);
   }
-  fault(access == kRead ? "global read out of bounds" : "global write out of bounds", i);
+  fail(access == kRead ? "global read out of bounds" : "global write out of bounds", i);
 }
 
 // Two waves race if they touch a byte between the same barriers, unless both read it, both update
@@ -40,7 +45,7 @@ inline u8* global(const Instruction& i, u64 address, int bytes, Access access) {
 inline u8* lds(Wave& w, const Instruction& i, u32 address, Access access,
                const void* value = nullptr) {
   Block& block = *w.block;
-  if (u64(address) + i.bytes > launch->lds_bytes) fault("LDS access out of bounds", i);
+  if (u64(address) + i.bytes > launch->lds_bytes) fail("LDS access out of bounds", i);
   if (launch->is_timed) return &block.lds[address];
   const u16 self = 1 << w.index;
   for (int k = 0; k < i.bytes; ++k) {
@@ -50,7 +55,7 @@ inline u8* lds(Wave& w, const Instruction& i, u32 address, Access access,
     const u16 rivals = (access == kRead ? 0 : use.readers) | (repeats ? 0 : use.writers) |
                        (access == kAtomic ? 0 : use.updaters);
     if (rivals & ~self) {
-      fault("LDS race between waves, after " + describe(program->code[use.last]) + ",", i);
+      fail("LDS race between waves, after " + describe(program->code[use.last]) + ",", i);
     }
     if (access != kRead || !(use.writers | use.updaters)) use.last = w.pc - 1;
     (access == kRead ? use.readers : access == kWrite ? use.writers : use.updaters) |= self;

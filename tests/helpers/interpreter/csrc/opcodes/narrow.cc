@@ -28,7 +28,7 @@ void widen_two(Wave& w, const Instruction& i) {
   read_scales(w, i, scales);
   for (int n = 0; n < 2; ++n) {
     const int shift = (2 * i.op_sel + (n ^ (mistake == kOtherHalf))) * bits;
-    if (shift >= 32) fault("unknown op_sel", i);
+    if (shift >= 32) fail("unknown op_sel", i);
     FOR_LANES {
       const float x = narrow.value(A[l] >> shift) * scales[l];
       (n ? high : low)[l] = i.variant & kWideIsHalf     ? to_half(x)
@@ -45,7 +45,7 @@ void widen_two(Wave& w, const Instruction& i) {
 void narrow_two(Wave& w, const Instruction& i) {
   const bool is_packed = i.variant & (kWideIsHalf | kWideIsBfloat);
   const u32 *A = source(w, i, 1, 0), *B = is_packed ? A : source(w, i, 2, 1);
-  if (i.op_sel & ~(1 << (i.operands - 1))) fault("unknown op_sel", i);
+  if (i.op_sel & ~(1 << (i.operands - 1))) fail("unknown op_sel", i);
   const int shift = (i.op_sel != 0) != (mistake == kOtherHalf) ? 16 : 0;
   double scales[64];
   read_scales(w, i, scales);

@@ -1,5 +1,5 @@
 // The s_* opcodes, but for loads.
-#include "interpreter.h"
+#include "opcodes/bits.h"
 
 namespace {
 
@@ -8,51 +8,46 @@ Opcode& define(const std::string& name, Handler run, Unit unit = Unit::kScalar) 
 }
 
 // A result `d` from sources `a` and `b` and the destination's `old` value, then the new SCC.
-#define SOP32(name, expression, new_scc)                                                         \
-  define(                                                                                        \
-      name, HANDLER {                                                                            \
-        [[maybe_unused]] const u32 a = read32(w, i.operand[1]), b = read32(w, i.operand[2]),     \
-                                   old = w.s[i.operand[0].index], scc = w.scc, d = (expression); \
-        w.s[i.operand[0].index] = d;                                                             \
-        w.scc = (new_scc);                                                                       \
-      })
+#define SOP32(name, expression, new_scc)                                                     \
+  define(name, [](Wave& w, const Instruction& i) {                                           \
+    [[maybe_unused]] const u32 a = read32(w, i.operand[1]), b = read32(w, i.operand[2]),     \
+                               old = w.s[i.operand[0].index], scc = w.scc, d = (expression); \
+    w.s[i.operand[0].index] = d;                                                             \
+    w.scc = (new_scc);                                                                       \
+  })
 
 // The same from 64-bit sources. The destination has one register or two.
-#define SOP64(name, expression, new_scc)                                                     \
-  define(                                                                                    \
-      name,                                                                                  \
-      HANDLER {                                                                              \
-        [[maybe_unused]] const u64 a = read64(w, i.operand[1]), b = read64(w, i.operand[2]), \
-                                   scc = w.scc, d = (expression);                            \
-        memcpy(&w.s[i.operand[0].index], &d, 4 * i.operand[0].count);                        \
-        w.scc = (new_scc);                                                                   \
-      })                                                                                     \
-      .bytes = 8
+#define SOP64(name, expression, new_scc)                                                 \
+  define(name, [](Wave& w, const Instruction& i) {                                       \
+    [[maybe_unused]] const u64 a = read64(w, i.operand[1]), b = read64(w, i.operand[2]), \
+                               scc = w.scc, d = (expression);                            \
+    memcpy(&w.s[i.operand[0].index], &d, 4 * i.operand[0].count);                        \
+    w.scc = (new_scc);                                                                   \
+  }).bytes = 8
 
-#define LOGIC(name, expression)                              \
-  SOP32("s_" name "_b32", expression, d != 0);               \
-  SOP64("s_" name "_b64", expression, d != 0);               \
-  define(                                                    \
-      "s_" name "_saveexec_b64", HANDLER {                   \
-        const u64 a = read64(w, i.operand[1]), b = w.exec(); \
-        w.exec() = (expression);                             \
-        write64(w, i.operand[0], b);                         \
-        w.scc = w.exec() != 0;                               \
-      })
+#define LOGIC(name, expression)                                         \
+  SOP32("s_" name "_b32", expression, d != 0);                          \
+  SOP64("s_" name "_b64", expression, d != 0);                          \
+  define("s_" name "_saveexec_b64", [](Wave& w, const Instruction& i) { \
+    const u64 a = read64(w, i.operand[1]), b = w.exec();                \
+    w.exec() = (expression);                                            \
+    write64(w, i.operand[0], b);                                        \
+    w.scc = w.exec() != 0;                                              \
+  })
 
 // A handler that sets SCC from operands 0 and 1.
 #define TEST(read, expression)                                       \
-  HANDLER {                                                          \
+  [](Wave& w, const Instruction& i) {                                \
     const auto a = read(w, i.operand[0]), b = read(w, i.operand[1]); \
     w.scc = (expression) & 1;                                        \
   }
 
-#define BRANCH(name, condition)         \
-  define(                               \
-      name,                             \
-      HANDLER {                         \
-        if (condition) w.pc = i.target; \
-      },                                \
+#define BRANCH(name, condition)           \
+  define(                                 \
+      name,                               \
+      [](Wave& w, const Instruction& i) { \
+        if (condition) w.pc = i.target;   \
+      },                                  \
       Unit::kBranch)
 
 bool add_overflows(u32 a, u32 b) { return (~(a ^ b) & (a ^ (a + b))) >> 31; }
@@ -66,7 +61,7 @@ u64 wide_field(u64 a, u32 first, u32 width, bool is_signed) {
 
 void jump(Wave& w, const Instruction& i, u64 address) {
   const auto found = program->index_at.find(address - program->base);
-  if (found == program->index_at.end()) fault("a jump to no instruction", i);
+  if (found == program->index_at.end()) fail("a jump to no instruction", i);
   w.pc = found->second;
 }
 
@@ -173,25 +168,30 @@ void define_control() {
   BRANCH("s_cbranch_vccnz", w.vcc());
   BRANCH("s_cbranch_execz", !w.exec());
   BRANCH("s_cbranch_execnz", w.exec());
-  define("s_getpc_b64", HANDLER { write64(w, i.operand[0], program->base + i.address + 4); });
-  define("s_setpc_b64", HANDLER { jump(w, i, read64(w, i.operand[0])); });
-  define(
-      "s_swappc_b64", HANDLER {
-        jump(w, i, read64(w, i.operand[1]));
-        write64(w, i.operand[0], program->base + i.address + 4);
-      });
-  define("s_barrier", HANDLER { w.is_at_barrier = true; }, Unit::kOther);
-  define("s_endpgm", HANDLER { w.has_ended = true; }, Unit::kOther);
-  define("s_sleep", HANDLER { w.is_asleep = true; }, Unit::kOther);
-  define("s_setreg_imm32_b32", HANDLER { w.overflow_saturates = i.operand[1].value & 1; });
-  define("s_trap", HANDLER { fault("a trap", i); });
-  define("s_waitcnt", HANDLER{}, Unit::kWait);
-  define("s_nop", HANDLER{}, Unit::kOther);
+  define("s_getpc_b64", [](Wave& w, const Instruction& i) {
+    write64(w, i.operand[0], program->base + i.address + 4);
+  });
+  define("s_setpc_b64", [](Wave& w, const Instruction& i) { jump(w, i, read64(w, i.operand[0])); });
+  define("s_swappc_b64", [](Wave& w, const Instruction& i) {
+    jump(w, i, read64(w, i.operand[1]));
+    write64(w, i.operand[0], program->base + i.address + 4);
+  });
+  define("s_barrier", [](Wave& w, const Instruction& i) { w.is_at_barrier = true; }, Unit::kOther);
+  define("s_endpgm", [](Wave& w, const Instruction& i) { w.has_ended = true; }, Unit::kOther);
+  define("s_sleep", [](Wave& w, const Instruction& i) { w.is_asleep = true; }, Unit::kOther);
+  define("s_setreg_imm32_b32",
+         [](Wave& w, const Instruction& i) { w.overflow_saturates = i.operand[1].value & 1; });
+  define("s_trap", [](Wave& w, const Instruction& i) { fail("a trap", i); });
+  define("s_waitcnt", [](Wave&, const Instruction&) {}, Unit::kWait);
+  define("s_nop", [](Wave&, const Instruction&) {}, Unit::kOther);
   for (const char* name : {"s_setprio", "s_dcache_inv", "buffer_inv", "buffer_wbl2"}) {
-    define(name, HANDLER{});
+    define(name, [](Wave&, const Instruction&) {});
   }
   define(
-      "s_memtime", HANDLER { write64(w, i.operand[0], launch->clock ? launch->clock : rng()); },
+      "s_memtime",
+      [](Wave& w, const Instruction& i) {
+        write64(w, i.operand[0], launch->clock ? launch->clock : rng());
+      },
       Unit::kScalarMemory)
       .returns_with = 1;
   opcodes["s_memrealtime"] = opcodes["s_memtime"];

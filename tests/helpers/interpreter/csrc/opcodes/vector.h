@@ -1,7 +1,7 @@
 // What the v_* opcodes share. A handler computes all 64 lanes, and the write keeps the active ones.
 #pragma once
 
-#include "interpreter.h"
+#include "opcodes/bits.h"
 
 using std::max;
 using std::min;
@@ -121,35 +121,33 @@ inline Opcode& define(const std::string& name, int accepts, Handler run) {
 }
 
 // A 32-bit result of up to three sources `a`, `b` and `c`, in lane `l`.
-#define VOP(name, count, expression)                               \
-  define(                                                          \
-      name, kLaneModifiers | kSignModifiers, HANDLER {             \
-        const u32* A = source(w, i, 1, 0);                         \
-        const u32* B = count > 1 ? source(w, i, 2, 1) : A;         \
-        const u32* C = count > 2 ? source(w, i, 3, 2) : A;         \
-        FOR_LANES {                                                \
-          [[maybe_unused]] const u32 a = A[l], b = B[l], c = C[l]; \
-          low[l] = (expression);                                   \
-        }                                                          \
-        write(w, i);                                               \
-      })
+#define VOP(name, count, expression)                                                \
+  define(name, kLaneModifiers | kSignModifiers, [](Wave& w, const Instruction& i) { \
+    const u32* A = source(w, i, 1, 0);                                              \
+    const u32* B = count > 1 ? source(w, i, 2, 1) : A;                              \
+    const u32* C = count > 2 ? source(w, i, 3, 2) : A;                              \
+    FOR_LANES {                                                                     \
+      [[maybe_unused]] const u32 a = A[l], b = B[l], c = C[l];                      \
+      low[l] = (expression);                                                        \
+    }                                                                               \
+    write(w, i);                                                                    \
+  })
 
 // Two results, each of `bits` bits, from the halves that op_sel and op_sel_hi choose.
-#define PACKED(name, bits, count, expression)                                                   \
-  define(                                                                                       \
-      name, kPackedModifiers, HANDLER {                                                         \
-        for (int half = 0; half < 2; ++half) {                                                  \
-          for (int n = 0; n < count; ++n) read_half(w, i, n, half, bits);                       \
-          u32* to = half ? high : low;                                                          \
-          FOR_LANES {                                                                           \
-            [[maybe_unused]] const u32 a = sources[0][l], b = sources[1][l], c = sources[2][l]; \
-            to[l] = (expression);                                                               \
-          }                                                                                     \
-        }                                                                                       \
-        if (bits == 32) return write_wide(w, i);                                                \
-        FOR_LANES low[l] = u16(low[l]) | high[l] << 16;                                         \
-        write(w, i);                                                                            \
-      })
+#define PACKED(name, bits, count, expression)                                               \
+  define(name, kPackedModifiers, [](Wave& w, const Instruction& i) {                        \
+    for (int half = 0; half < 2; ++half) {                                                  \
+      for (int n = 0; n < count; ++n) read_half(w, i, n, half, bits);                       \
+      u32* to = half ? high : low;                                                          \
+      FOR_LANES {                                                                           \
+        [[maybe_unused]] const u32 a = sources[0][l], b = sources[1][l], c = sources[2][l]; \
+        to[l] = (expression);                                                               \
+      }                                                                                     \
+    }                                                                                       \
+    if (bits == 32) return write_wide(w, i);                                                \
+    FOR_LANES low[l] = u16(low[l]) | high[l] << 16;                                         \
+    write(w, i);                                                                            \
+  })
 
 // Ends a handler that has a 64-bit result.
 #define WRITE_WIDE(expression)     \

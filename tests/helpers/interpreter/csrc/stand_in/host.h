@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-// What gpu.py gives the stand-in. It mirrors this.
+// What gpu.py gives the stand-in. native.py mirrors it.
 struct Host {
   void* torch_cpu;  // The library.
   // The running op has asked for the address of a tensor.
