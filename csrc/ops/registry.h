@@ -6,6 +6,8 @@
 #include <torch/csrc/stable/library.h>
 
 #include <cstring>
+#include <list>
+#include <map>
 #include <string>
 
 #include "kernels/topk/topk.h"
@@ -47,11 +49,18 @@ inline constexpr Op kOps[] = {
 #undef DSA_OP
 };
 
+using torch::stable::detail::StableLibrary;
+
+// Destroying a library undoes its registrations, which must not happen while the process exits.
+inline std::list<StableLibrary>& libraries_of(const char* op_namespace) {
+  static auto* by_namespace = new std::map<std::string, std::list<StableLibrary>>;
+  return (*by_namespace)[op_namespace];
+}
+
 inline void define(const char* op_namespace, const Op& op) {
-  using torch::stable::detail::StableLibrary;
-  // Destroying a library undoes its registrations, so these live as long as the process.
   const auto open = [&](StableLibrary::Kind kind, const char* dispatch_key) {
-    return new StableLibrary(kind, op_namespace, dispatch_key, __FILE__, __LINE__);
+    return &libraries_of(op_namespace)
+                .emplace_back(kind, op_namespace, dispatch_key, __FILE__, __LINE__);
   };
   open(StableLibrary::Kind::FRAGMENT, nullptr)->def(op.schema);
   // ROCm's torch dispatches on "CUDA" too. A CPU-only build takes that key to explain itself.
@@ -82,6 +91,11 @@ DSA_EXPORT const char* dsa_kernels_op_name(int index) {
 // Defines op `index` in a namespace. Returns null, or why it could not.
 DSA_EXPORT const char* dsa_kernels_define_op(const char* op_namespace, int index) {
   return dsa::ops::error_of([&] { dsa::ops::define(op_namespace, dsa::ops::kOps[index]); });
+}
+
+// Undoes every definition that was made in a namespace.
+DSA_EXPORT void dsa_kernels_withdraw_ops(const char* op_namespace) {
+  dsa::ops::libraries_of(op_namespace).clear();
 }
 
 // The message of the calling thread's last refusal.

@@ -73,4 +73,4 @@ __all__ = [
 ]
 
 _tracing.register("dsa_kernels", _runtime.library.op_names)
-_namespace.define_if_upstream_is_absent()
+_namespace.take_over()

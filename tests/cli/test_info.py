@@ -6,8 +6,9 @@ import sys
 import pytest
 import torch
 
+from dsa_kernels import _families
 from dsa_kernels._cli import info
-from dsa_kernels._runtime import library
+from dsa_kernels._runtime import faults, library
 
 
 def line(label):
@@ -20,7 +21,8 @@ def site(tmp_path, monkeypatch):
     """The only installed packages: outlines of SGLang and vLLM, and our entry points."""
     for path, text in {
         "sglang/__init__.py": "raise RuntimeError('the report must not import SGLang')",
-        "sglang/srt/plugins/hook_registry.py": "",
+        "sglang/srt/plugins/hook_registry.py": "class HookRegistry: ...",
+        "sglang/srt/distributed/parallel_state.py": "def initialize_model_parallel(): ...",
         "sglang-1.0.1.dist-info/METADATA": "Name: sglang\nVersion: 1.0.1\n",
         "vllm/__init__.py": "raise RuntimeError('the report must not import vLLM')",
         "vllm-0.35.0.dist-info/METADATA": "Name: vllm\nVersion: 0.35.0\n",
@@ -102,17 +104,28 @@ def test_names_a_family_that_is_switched_off(site, monkeypatch):
     assert info.report().count("but not rotary: DSA_KERNELS_ROTARY=off") == 1
 
 
-def test_does_not_offer_the_indexer_where_it_cannot_run(site, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    assert "but not indexer" not in info.report()
+def test_names_a_family_that_a_gpu_does_not_support(site, monkeypatch):
     assert "none is visible here" in info.report()
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (8, 0))
-    monkeypatch.setattr(info, "_gpu", lambda index: ("A100", True))
-    assert "but not indexer: it needs an sm90 GPU" in info.report()
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(info, "_gpu", str)
+    refusals = {("indexer", 1): "it runs on sm90"}
+    monkeypatch.setattr(_families, "why_unsupported", lambda *asked: refusals.get(asked))
+    assert "but not indexer: it runs on sm90" in info.report()
+    assert "but not topk" not in info.report()
     assert "none is visible here" not in info.report()
-    (site / "sglang-1.0.1.dist-info/METADATA").write_text("Name: sglang\nVersion: 0.5.22\n")
-    assert "but not indexer: it needs SGLang 0.5.16 or 1.0.1" in info.report()
+
+
+def test_a_checked_version_does_not_vouch_for_other_code(site):
+    assert "but not indexer: its code differs from the nearest checked release" in info.report()
+    assert info.report().count("but not any kernel on several ranks") == 1  # The outline of vLLM.
+
+
+@pytest.mark.parametrize(
+    ("mode", "setting"), [("raise", " is not set"), ("wait", "=1"), ("count", "=0")]
+)
+def test_states_what_becomes_of_a_wrong_value(mode, setting):
+    with faults.mode(mode):
+        assert line("wrong values").endswith(f"(DSA_KERNELS_CHECK{setting})")
 
 
 @pytest.mark.parametrize(
@@ -129,12 +142,13 @@ def test_says_what_is_missing(site, missing, verdict):
 
 
 def test_a_gpu_without_code_is_reported_and_not_raised(site, monkeypatch):
-    def refuse(index):
+    def refuse(*_):
         raise RuntimeError("dsa_kernels: this wheel has code for sm90, but A100 is sm80")
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: "A100")
     monkeypatch.setattr(library, "device_shared_bytes", refuse)
+    monkeypatch.setattr(_families, "why_unsupported", refuse)
     assert "A100 is sm80" in line("GPUs")
     assert line("SGLang").endswith("this wheel cannot run on the GPUs above")
 

@@ -1,88 +1,93 @@
-"""Loads beside whichever `sgl_kernel` is importable: beside_upstream.py DEVICE STEP..."""
+"""Loads beside an `sgl_kernel`, and checks whose kernels run: beside_upstream.py DEVICE STEP...
 
-import importlib
+Each step is a line of Python, which may call the functions here.
+"""
+
 import sys
 
 import torch
 
 K = 2048
+DEVICE = sys.argv[1]
+ops = torch.ops.sgl_kernel
 
 
-def check_overridden_ops_are_ours(device):
+def clustered_row():
+    """Upstream's kernel drops winners from a cluster this tight, and leaves its order open."""
     from dsa_kernels import reference
 
-    ops = torch.ops.sgl_kernel
-    # Upstream's kernel drops winners from a cluster this tight, and leaves its order open.
     scores = (1 + torch.randperm(65536) * 2.0**-23)[None]
-    lengths = torch.tensor([65536], dtype=torch.int32)
-    table = torch.randperm(65536, dtype=torch.int32)[None]
-    expected = reference.topk(scores, K)
+    lengths = torch.tensor([65536], dtype=torch.int32, device=DEVICE)
+    return scores.to(DEVICE), lengths, reference.topk(scores, K).to(DEVICE)
+
+
+def topk_is_ours(op=None):
+    scores, lengths, expected = clustered_row()
+    out = torch.zeros_like(expected)
+    (op or ops.fast_topk)(scores, out, lengths, None)
+    return torch.equal(out, expected)
+
+
+def rotary_is_ours():
+    """A quarter turn. Upstream's kernel would read this cache as the query's type."""
+    query = torch.tensor([[1.0, 2.0]], dtype=torch.bfloat16, device=DEVICE)
+    cache, positions = torch.tensor([[0.0, 1.0]], device=DEVICE), torch.tensor([0], device=DEVICE)
+    ops.rotary_embedding(positions, query, None, 2, cache, True)
+    return query.tolist() == [[-2.0, 1.0]]
+
+
+def check_every_name_is_ours(wrap=lambda function: function):
+    scores, lengths, expected = clustered_row()
+    table = torch.randperm(65536, dtype=torch.int32, device=DEVICE)[None]
+    bounds = torch.tensor([0, 1], dtype=torch.int32, device=DEVICE)
+
+    def select(scores):
+        out = [torch.zeros_like(expected) for _ in range(4)]
+        ops.fast_topk(scores, out[0], lengths, None)
+        ops.fast_topk_transform_fused(scores, lengths, out[1], table, bounds, None)
+        ops.fast_topk_transform_ragged_fused(scores, lengths, out[2], bounds[1:], None)
+        ops.deepseek_v4_topk_transform_512(scores, lengths, table, out[3], 1, None)
+        return torch.stack(out)
+
     mapped = table.gather(1, expected.long())
-    bounds = torch.tensor([0, 1], dtype=torch.int32, device=device)
-    scores, lengths, table = scores.to(device), lengths.to(device), table.to(device)
-    out = torch.zeros(4, 1, K, dtype=torch.int32, device=device)
+    assert torch.equal(wrap(select)(scores), torch.stack([expected, mapped, expected + 1, mapped]))
+    assert rotary_is_ours()
 
-    ops.fast_topk(scores, out[0], lengths, None)
-    ops.fast_topk_transform_fused(scores, lengths, out[1], table, bounds, None)
-    ops.fast_topk_transform_ragged_fused(scores, lengths, out[2], bounds[1:], None)
-    ops.deepseek_v4_topk_transform_512(scores, lengths, table, out[3], 1, None)
-    assert torch.equal(out.cpu(), torch.stack([expected, mapped, expected + 1, mapped]))
-
-    # A quarter turn. Upstream's kernel would read this cache as the query's type.
-    query = torch.tensor([[1.0, 2.0]], dtype=torch.bfloat16, device=device)
-    cache = torch.tensor([[0.0, 1.0]], device=device)
-    ops.rotary_embedding(bounds[:1].long(), query, None, 2, cache, True)
-    assert query.tolist() == [[-2.0, 1.0]]
-
-
-def check_missing_ops_are_defined(device):
-    """No release after 0.3.21 has this op."""
-    q = torch.tensor([[[1.0, 2.0]]], dtype=torch.bfloat16, device=device)
-    cache, positions = torch.tensor([[0.0, 1.0]], device=device), torch.tensor([0], device=device)
+    # No release after 0.3.21 has this op.
+    q = torch.tensor([[[1.0, 2.0]]], dtype=torch.bfloat16, device=DEVICE)
+    cache, positions = torch.tensor([[0.0, 1.0]], device=DEVICE), torch.tensor([0], device=DEVICE)
     q_rope, k_rope = torch.zeros_like(q), torch.zeros_like(q)
-    torch.ops.sgl_kernel.apply_rope_pos_ids_cos_sin_cache(
+    ops.apply_rope_pos_ids_cos_sin_cache(
         q, q, q_rope, k_rope, cache, positions, False, False, None, None, None, None
     )
     assert q_rope.tolist() == k_rope.tolist() == [[[-2.0, 1.0]]]
 
 
-def check_fake(sgl_kernel):
-    """What we refuse stays upstream's."""
-    for _ in range(2):
+def compiled(function):
+    return torch.compile(function, fullgraph=True, backend="aot_eager")
+
+
+def check_the_fake_gets_what_we_refuse(wrap=lambda function: function):
+    def select(scores):
         out = torch.zeros(1, K + 1, dtype=torch.int32)
-        torch.ops.sgl_kernel.fast_topk(torch.zeros(1, 9), out, torch.tensor([9]).int(), None)
-        assert (out == sgl_kernel.MARK).all()
+        ops.fast_topk(scores, out, torch.tensor([9]).int(), None)
+        return out
+
+    assert (wrap(select)(torch.zeros(1, 9)) == sys.modules["sgl_kernel"].MARK).all()
 
 
-def check_real(sgl_kernel):
+def check_the_real_wheel_works():
     """Upstream's other kernels still run, and so does its own wrapper of one that we replaced."""
+    import sgl_kernel
+
     gates = torch.randn(4, 256, dtype=torch.float16, device="cuda")
     expected = torch.nn.functional.silu(gates[:, :128]) * gates[:, 128:]
     torch.testing.assert_close(sgl_kernel.silu_and_mul(gates), expected, atol=1e-2, rtol=1e-2)
-    scores = torch.arange(3000.0, device="cuda")[None]
-    lengths = torch.tensor([3000], dtype=torch.int32, device="cuda")
-    assert sgl_kernel.fast_topk_v2(scores, lengths, K).tolist() == [list(range(3000 - K, 3000))]
-
-
-def main(device, *order):
-    torch.manual_seed(0)
-    for name in order:
-        if name == "install":
-            importlib.import_module("dsa_kernels").install()
-        else:
-            importlib.import_module(name)
-    import sgl_kernel
-
-    import dsa_kernels
-
-    dsa_kernels.install()
-    check_overridden_ops_are_ours(device)
-    check_missing_ops_are_defined(device)
-    if hasattr(sgl_kernel, "MARK"):
-        check_fake(sgl_kernel)
-    elif device == "cuda":
-        check_real(sgl_kernel)
+    scores, lengths, expected = clustered_row()
+    assert torch.equal(sgl_kernel.fast_topk_v2(scores, lengths, K), expected)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    torch.manual_seed(0)
+    for step in sys.argv[2:]:
+        exec(step)

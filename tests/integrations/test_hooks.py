@@ -1,7 +1,8 @@
 """Which calls a hook takes and counts. Each server's releases/ runs its plugin in that server."""
 
 import logging
-import math
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -10,16 +11,10 @@ import torch
 import dsa_kernels
 from dsa_kernels._runtime import switches
 from dsa_kernels.integrations import counts
-from dsa_kernels.integrations.hook import FunctionHook
+from dsa_kernels.integrations.function_hook import FunctionHook
 
 SCORES = torch.tensor([[3.0, 1.0, 2.0]])
 LENGTHS = torch.tensor([3], dtype=torch.int32)
-
-
-@pytest.fixture(autouse=True)
-def no_counts(monkeypatch):
-    monkeypatch.setattr(counts, "_counts", {})
-    monkeypatch.setattr(counts, "_log_due", math.inf)
 
 
 def later_release(score, lengths, topk, row_starts=None, descending=True):
@@ -31,7 +26,7 @@ def reordered(lengths, score, topk):
 
 
 def hooked(original, ours=dsa_kernels.fast_topk_v2):
-    hook = FunctionHook("upstream.fast_topk_v2", ours, original)
+    hook = FunctionHook("upstream.fast_topk_v2", "topk", ours, original)
     return lambda *args, **kwargs: hook(original, *args, **kwargs)
 
 
@@ -94,12 +89,34 @@ def test_a_wrong_value_is_not_handed_back():
         hooked(later_release, wrong)(SCORES, LENGTHS, 2)
 
 
-def test_a_hooked_function_compiles_whole_and_once():
-    compiled = torch.compile(hooked(later_release), fullgraph=True, backend="aot_eager")
-    assert compiled(SCORES, LENGTHS, topk=2).tolist() == [[0, 2]]
-    hooked(later_release)(SCORES, LENGTHS, 2)
-    with torch.compiler.set_stance("fail_on_recompile"):
-        assert compiled(SCORES, LENGTHS, topk=2).tolist() == [[0, 2]]
+def test_the_originals_default_holds_where_ours_differs():
+    def original(score, lengths, topk=1):
+        return "original"
+
+    def ours(score, lengths, topk=2):
+        return topk
+
+    function = hooked(original, ours)
+    assert [function(0, 0), function(0, 0, 3), function(0, 0, topk=4)] == [1, 3, 4]
+
+
+def test_no_count_is_lost_among_threads(caplog):
+    def count(thread):
+        for call in range(20_000):
+            counts.count("upstream.function", [None, "a reason", f"thread {thread}"][call % 3])
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(count, range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert dsa_kernels.call_counts()["upstream.function"] == {
+        "taken": 4 * 6667,
+        "handed_back": {"a reason": 4 * 6667, **{f"thread {each}": 6666 for each in range(4)}},
+    }
+    assert len(caplog.messages) == 1
 
 
 def test_calls_are_counted_by_reason():
@@ -127,20 +144,30 @@ def test_reasons_take_bounded_room():
     assert (len(reasons), reasons["other reasons"]) == (9, 92)
 
 
-@pytest.mark.parametrize("seconds", [300, 0])
-def test_a_burst_of_calls_is_logged_once_after_a_wait(seconds, caplog):
-    counts.log_changes(seconds)
-    with mock.patch("threading.Timer") as timer:
-        for k in (2, 2, 4096):
-            hooked(later_release)(SCORES, LENGTHS, k)
-    assert [call.args[0] for call in timer.call_args_list] == ([seconds] if seconds else [])
-    if seconds:
-        with caplog.at_level(logging.INFO, "dsa_kernels"):
-            timer.call_args.args[1]()
-        assert caplog.messages[-1].splitlines()[1:] == [
-            "  upstream.fast_topk_v2: 2 taken, 1 handed back",
-            "    1: topk must be from 1 to 2048, but is 4096",
-        ]
+def test_the_counts_are_logged_whenever_they_have_changed(wild_values, caplog):
+    positions, query = torch.tensor([9]), torch.ones(1, 2)
+    steps = [
+        lambda: None,
+        lambda: [hooked(later_release)(SCORES, LENGTHS, k) for k in (2, 2, 4096)],
+        lambda: None,
+        lambda: dsa_kernels.rotary_embedding(positions, query, None, 2, query.clone()),
+    ]
+
+    def wait(seconds):
+        if not steps:
+            return True
+        steps.pop(0)()
+        return False
+
+    with caplog.at_level(logging.INFO, "dsa_kernels"):
+        counts.log_changes(300, ["upstream.fast_topk_v2"], mock.Mock(wait=wait))
+    idle, busy, wrong = (m.splitlines()[1:] for m in caplog.messages if "calls in process" in m)
+    assert idle == ["  upstream.fast_topk_v2: never called"]
+    assert busy == [
+        "  upstream.fast_topk_v2: 2 taken, 1 handed back",
+        "    1: topk must be from 1 to 2048, but is 4096",
+    ]
+    assert wrong[-1].startswith("  wrong values in rotary_embedding: positions: ")
 
 
 @pytest.mark.parametrize("value", ["-1", "soon", "1e9", "9" * 20])

@@ -18,6 +18,7 @@ def test_a_module_is_changed_once_and_never_imported_for_it(is_imported, tmp_pat
     if is_imported:
         importlib.import_module(name)
     on_import(name, lambda module: module.changes.append("ours"))
+    on_import(name, lambda module: module.changes.append("another's"))
     assert importlib.util.find_spec(name)  # Looking for it does not use up the change.
     assert (name in sys.modules) == is_imported
-    assert importlib.import_module(name).changes == ["ours"]
+    assert importlib.import_module(name).changes == ["ours", "another's"]

@@ -6,17 +6,22 @@ import platform
 import re
 from importlib import metadata
 from pathlib import Path
-from types import ModuleType
-from typing import NamedTuple
 
 import torch
 
 from dsa_kernels import _families
-from dsa_kernels._runtime import faults, library, switches
-from dsa_kernels.integrations.sglang import indexer_support
+from dsa_kernels._runtime import faults, library
+from dsa_kernels.integrations.server import Server
 from dsa_kernels.integrations.sglang import plugin as sglang_plugin
+from dsa_kernels.integrations.source import Source
 from dsa_kernels.integrations.vllm import plugin as vllm_plugin
 
+_SERVERS = (sglang_plugin.SERVER, vllm_plugin.SERVER)
+_WRONG_VALUES = {
+    "raise": "raised by the next call, and in a server only counted (DSA_KERNELS_CHECK is not set)",
+    "wait": "raised by their own call, which waits, in a server too (DSA_KERNELS_CHECK=1)",
+    "count": "counted and logged once, and never raised (DSA_KERNELS_CHECK=0)",
+}
 _GPU_RUNTIME = re.compile(r"/.*/lib(?:cuda|cudart|amdhip64|hsa-runtime64)[.-].*")
 
 
@@ -36,96 +41,58 @@ def _torch() -> str:
     return f"{torch.__version__}, for the CPU only"
 
 
-def _gpu(index: int) -> tuple[str, bool]:
-    """Its description, and whether this wheel can run on it."""
+def _gpu(index: int) -> str:
     name = f"{index}: {torch.cuda.get_device_name(index)}"
     try:
-        return f"{name}, {_budget(library.device_shared_bytes(index))}", True
+        return f"{name}, {_budget(library.device_shared_bytes(index))}"
     except RuntimeError as error:
-        return f"{name}, unusable ({error})", False
+        return f"{name}, unusable ({error})"
 
 
 def _mapped_gpu_runtimes() -> list[str]:
     return sorted(set(_GPU_RUNTIME.findall(Path("/proc/self/maps").read_text())))
 
 
-class _Server(NamedTuple):
-    package: str
-    entry_group: str
-    plugin: ModuleType
-    families: tuple[str, ...]
-    allowlist: str
-
-    def allowed(self) -> list[str] | None:
-        """vLLM strips no name, and takes an empty list to allow nothing."""
-        names = os.environ.get(self.allowlist)
-        if self.package == "vllm":
-            return None if names is None else names.split(",")
-        return [name.strip() for name in names.split(",")] if names else None
-
-
-_SGLANG = _Server(
-    "sglang", "sglang.srt.plugins", sglang_plugin, (*_families.FAMILIES,), "SGLANG_PLUGINS"
-)
-_VLLM = _Server("vllm", "vllm.general_plugins", vllm_plugin, ("topk",), "VLLM_PLUGINS")
-
-
-def _sglang_loads_plugins() -> bool:
-    spec = importlib.util.find_spec("sglang")
-    folders = (spec and spec.submodule_search_locations) or []
-    return any(Path(folder, "srt", "plugins", "hook_registry.py").exists() for folder in folders)
-
-
-def _why_it_will_not_use_us(server: _Server, can_use_gpus: bool) -> str | None:
+def _why_it_will_not_use_us(server: Server, source: Source) -> str | None:
     """Follows the server's loader without importing the server, which may be what is broken."""
-    if server is _SGLANG and not _sglang_loads_plugins():
-        return "it has no plugin hook, which came in 0.5.11"
+    if reason := server.why_it_loads_no_plugins(source):
+        return reason
     entry_points = metadata.entry_points(group=server.entry_group)
-    names = {each.name for each in entry_points if each.module == server.plugin.__name__}
+    names = {each.name for each in entry_points if each.module == type(server).__module__}
     if not names:
         return "our entry point is not installed"
-    try:
-        off = _families.switched_off()
-        if all(family in off for family in server.families):
-            return ", ".join(dict.fromkeys(off[family] for family in server.families))
-        switches.log_seconds()
-        library.require_recent_driver()
-    except ValueError as error:
-        return str(error).removeprefix("dsa_kernels: ")
-    allowed = server.allowed()
-    if allowed is not None and names.isdisjoint(allowed):
+    allowlist = os.environ.get(server.allowlist)
+    if allowlist is not None and not any(server.allows(name, allowlist) for name in names):
         return f"{server.allowlist} does not list {min(names)}"
-    return None if can_use_gpus else "this wheel cannot run on the GPUs above"
+    return server.why_off()
 
 
-def _why_sglang_keeps_its_scoring(release: str) -> str | None:
-    """What no switch can change. The model's configuration is known only when it runs."""
-    if release not in indexer_support.RELEASES:
-        return f"it needs SGLang {' or '.join(indexer_support.RELEASES)}"
-    capabilities = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
-    if any(torch.version.hip or capability != (9, 0) for capability in capabilities):
-        return "it needs an sm90 GPU"
-    return None
+def _why_a_gpu_refuses(family: str) -> str | None:
+    reasons = (_families.why_unsupported(family, gpu) for gpu in range(torch.cuda.device_count()))
+    try:
+        return next(filter(None, reasons), None)
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
 
 
-def _server(server: _Server, can_use_gpus: bool) -> list[str]:
+def _server(server: Server) -> list[str]:
+    """The model's configuration and the self-check's result are known only when it runs."""
     version = _version(server.package)
-    if version is None:
+    if version is None or importlib.util.find_spec(server.package) is None:
         return ["not installed"]
-    if reason := _why_it_will_not_use_us(server, can_use_gpus):
+    source = Source.installed(server.package)
+    if reason := _why_it_will_not_use_us(server, source):
         return [f"{version} will not use dsa-kernels: {reason}"]
-    off = _families.switched_off()
-    if server is _SGLANG and (obstacle := _why_sglang_keeps_its_scoring(version)):
-        off["indexer"] = obstacle
-    exceptions = [f"but not {family}: {off[family]}" for family in server.families if family in off]
+    refused = {name: reason for name in server.families if (reason := _why_a_gpu_refuses(name))}
+    if len(refused) == len(server.families):
+        return [f"{version} will not use dsa-kernels: this wheel cannot run on the GPUs above"]
+    lines = [f"but not {what}: {why}" for what, why in (server.left(source) | refused).items()]
     if not torch.cuda.device_count():
-        exceptions.append("if the wheel suits its GPU: none is visible here")
-    return [f"{version} will use dsa-kernels", *exceptions]
+        lines.append("if the wheel suits its GPU: none is visible here")
+    return [f"{version} will use dsa-kernels", *lines]
 
 
 def report() -> str:
-    gpus = [_gpu(index) for index in range(torch.cuda.device_count())]
-    can_use_gpus = all(is_usable for _, is_usable in gpus)
     upstream = _version("sglang-kernel") or _version("sgl-kernel")
     facts: dict[str, list[str]] = {
         "dsa-kernels": [_version("dsa-kernels") or "not installed", str(library.path)],
@@ -135,12 +102,11 @@ def report() -> str:
         ],
         "Python": [f"{platform.python_version()} on {platform.platform()}"],
         "torch": [_torch()],
-        "GPUs": [description for description, _ in gpus],
+        "GPUs": [_gpu(index) for index in range(torch.cuda.device_count())],
         "GPU runtimes": _mapped_gpu_runtimes(),
         "sglang-kernel": [upstream or "not installed"],
-        "SGLang": _server(_SGLANG, can_use_gpus),
-        "vLLM": _server(_VLLM, can_use_gpus),
-        "wrong values": [faults.current_mode()],
+        **{server.name: _server(server) for server in _SERVERS},
+        "wrong values": [_WRONG_VALUES[faults.current_mode()]],
     }
     return "\n".join(
         f"{label if index == 0 else '':<15}{value}"

@@ -52,7 +52,8 @@ def call(name: str, *arguments: Any, names: Mapping[str, str] | None = None) -> 
     `names` has the caller's name for each argument that the op calls otherwise.
     """
     op = getattr(ops, name).default
-    if torch.compiler.is_compiling():
+    # Not `is_compiling`, which also holds in a real call that is made while a graph is traced.
+    if torch.compiler.is_dynamo_compiling() or torch.compiler.is_exporting():
         op(*arguments)
         return
     try:

@@ -81,6 +81,10 @@ class Library:
             if error := self.handle.dsa_kernels_define_op(namespace.encode(), index):
                 raise RuntimeError(f"Could not define {namespace}::{name}: {error.decode()}")
 
+    def withdraw(self, namespace: str) -> None:
+        """Undoes every `define` in that namespace."""
+        self.handle.dsa_kernels_withdraw_ops(namespace.encode())
+
     @contextmanager
     def limit_devices(self, cluster_blocks: int = 0, shared_bytes: int = 0) -> Iterator[None]:
         """Runs the paths of a lesser GPU. One block turns clusters off; 0 means no limit."""

@@ -71,8 +71,9 @@ def _functionalize(
             written[key].copy_(copy)
 
 
-def register(namespace: str, names: Iterable[str]) -> None:
+def register(namespace: str, names: Iterable[str], lib: Any = None) -> None:
+    """For as long as the `torch.library.Library` lives, or else the process."""
     for name in names:
         op = getattr(getattr(torch.ops, namespace), name).default
-        torch.library.register_fake(op, functools.partial(_returns_nothing, op))
-        torch.library.register_torch_dispatch(op, FunctionalTensorMode, _functionalize)
+        torch.library.register_fake(op, functools.partial(_returns_nothing, op), lib=lib)
+        torch.library.register_torch_dispatch(op, FunctionalTensorMode, _functionalize, lib=lib)

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from dsa_kernels import UnsupportedError
-from dsa_kernels.integrations.sglang import deep_select, plugin
+from dsa_kernels.integrations.function_hook import FunctionHook
+from dsa_kernels.integrations.sglang import deep_select
 
 SCORES = torch.tensor([[3.0, 1.0, 2.0]]).bfloat16()
 END = torch.tensor([1], dtype=torch.int32)
@@ -15,7 +16,8 @@ def test_values_come_by_default_where_the_release_says_so(returns_values):
     def topk(input, topk, *, return_value=returns_values):
         raise AssertionError
 
-    values, indices = plugin._hook("deep_select.topk", deep_select.topk, topk)(topk, SCORES, 2)
+    hook = FunctionHook("deep_select.topk", "topk", deep_select.topk, topk)
+    values, indices = hook(topk, SCORES, 2)
     assert indices.tolist() == [[0, 2]]
     assert values.tolist() == [[3, 2]] if returns_values else values is None
 

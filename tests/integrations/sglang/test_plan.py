@@ -4,8 +4,6 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import dsa_kernels
-from dsa_kernels import _runtime
 from dsa_kernels.integrations.sglang import plan
 
 HEADER = [2**31 - 1, 0]
@@ -51,13 +49,3 @@ def test_a_plan_made_in_a_graph_is_not_shared():
     assert plan_for(4, "cuda")[0].tolist() == HEADER
     graph.replay()
     assert captured[0].tolist() == HEADER
-
-
-@pytest.mark.gpu
-def test_sglang_plans_for_itself_on_a_gpu_that_we_refuse(monkeypatch):
-    def refuse(index):
-        raise dsa_kernels.UnsupportedError("no code")
-
-    monkeypatch.setattr(_runtime.library, "device_shared_bytes", refuse)
-    with pytest.raises(dsa_kernels.UnsupportedError):
-        plan_for(4, "cuda")

@@ -5,6 +5,7 @@ here reads a value on the device, so a captured call replays as the lengths and 
 """
 
 import functools
+import inspect
 import sys
 from types import ModuleType
 from typing import Any
@@ -14,20 +15,26 @@ from torch import Tensor
 
 from dsa_kernels._families.indexer.functions import indexer_topk
 from dsa_kernels._runtime.errors import UnsupportedError
-from dsa_kernels.integrations.hook import Function, FunctionHook
+from dsa_kernels.integrations.hook import Function, Hook
 from dsa_kernels.integrations.on_import import on_import
-from dsa_kernels.integrations.sglang.indexer_support import (
-    INDEXER_MODULE,
-    obstacle,
-)
+from dsa_kernels.integrations.server import Route
+from dsa_kernels.integrations.sglang.releases.adapter import INDEXER_MODULE, Adapter, Scoring
+from dsa_kernels.integrations.worker import WORKER
 
 # Kept on SGLang's `DSAMetadata`, which lives as long as the step or graph that reads it.
 _REQUEST_BOUNDS = "_dsa_kernels_cu_seqlens_q"
 
 
-def _require_support(release: str, indexer: Any, forward_batch: Any, metadata: Any) -> None:
-    if reason := obstacle(release, sys.modules[INDEXER_MODULE], indexer, forward_batch, metadata):
-        raise UnsupportedError(f"dsa_kernels: {reason}")
+def _require_support(adapter: Adapter, indexer: Any, batch: Any, metadata: Any) -> None:
+    sglang = sys.modules[INDEXER_MODULE]
+    backend, pool = sglang.get_attn_backend(), sglang.get_token_to_kv_pool()
+    call = Scoring(indexer, batch, metadata, backend, pool, sglang.envs)
+    try:
+        obstacle = next(adapter.indexer_obstacles(call), None)
+    except AttributeError as error:  # The code that we replace is as checked, but the rest is not.
+        obstacle = f"a setting cannot be read: {error}"
+    if obstacle:
+        raise UnsupportedError(f"dsa_kernels: {obstacle}")
 
 
 def _request_bounds(step: Any, rows: int, rows_each: int, device: torch.device) -> Tensor:
@@ -83,11 +90,11 @@ def _select(
     return out
 
 
-# After the release, these three have the parameters of SGLang's methods.
+# After the adapter, these two have the parameters of SGLang's methods that matter to us.
 
 
 def _paged(
-    release: str,
+    adapter: Adapter,
     self: Any,
     forward_batch: Any,
     layer_id: int,
@@ -96,7 +103,7 @@ def _paged(
     metadata: Any,
 ) -> Tensor:
     """Decode, verify and draft-extend, for which SGLang has a table row for each query."""
-    _require_support(release, self, forward_batch, metadata)
+    _require_support(adapter, self, forward_batch, metadata)
     step, table, bounds = metadata.attn_metadata, metadata.get_page_table_64(), None
     rows, requests = table.shape[0], metadata.get_seqlens_int32().shape[0]
     if rows != metadata.get_seqlens_expanded().shape[0] or rows % max(requests, 1):
@@ -109,7 +116,7 @@ def _paged(
 
 
 def _ragged(
-    release: str,
+    adapter: Adapter,
     self: Any,
     forward_batch: Any,
     layer_id: int,
@@ -117,51 +124,52 @@ def _ragged(
     weights: Tensor,
     metadata: Any,
     topk_result: Tensor | None = None,
-    x: Any = None,  # Only FlashIndexer reads it.
+    **_: Any,
 ) -> Tensor:
     """Extend and prefill, for which SGLang has a table row for each request."""
-    _require_support(release, self, forward_batch, metadata)
+    _require_support(adapter, self, forward_batch, metadata)
     table, bounds = metadata.get_page_table_64(), metadata.attn_metadata.cu_seqlens_q
     return _select(self, layer_id, q_fp8, weights, metadata, table, bounds, topk_result)
 
 
-def _ragged_in_0_5_16(
-    release: str,
-    self: Any,
-    enable_dual_stream: bool,
-    forward_batch: Any,
-    layer_id: int,
-    q_fp8: Tensor,
-    weights: Tensor,
-    metadata: Any,
-    topk_result: Tensor | None = None,
-) -> Tensor:
-    return _ragged(release, self, forward_batch, layer_id, q_fp8, weights, metadata, topk_result)
+_METHODS: dict[str, Function] = {"_get_topk_paged": _paged, "_get_topk_ragged": _ragged}
 
 
-def _wrap(owner: type, name: str, around: Function, original: Function) -> None:
-    @functools.wraps(getattr(owner, name))
-    def method(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
+def _target(name: str) -> str:
+    return f"{INDEXER_MODULE}.Indexer.{name}"
+
+
+class _MethodHook(Hook):
+    def understands(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        return True  # The method's parameters are part of the code that was checked.
+
+
+def _hook_method(adapter: Adapter, owner: type, name: str) -> None:
+    original = getattr(owner, name)
+    parameters = list(inspect.signature(original).parameters)
+
+    def ours(*args: Any, **kwargs: Any) -> Any:
+        return _METHODS[name](adapter, **dict(zip(parameters, args, strict=False)), **kwargs)
 
     # The compiler cannot trace SGLang's DeepGEMM calls either, and must not trace our state.
-    setattr(owner, name, torch.compiler.disable(method))  # type: ignore[no-untyped-call]
+    hook = torch.compiler.disable(_MethodHook(_target(name), "indexer", ours).__call__)  # type: ignore[no-untyped-call]
+
+    @functools.wraps(original)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        if "indexer" in WORKER.left:  # Then it can be traced as far as it could without us.
+            return original(*args, **kwargs)
+        return hook(original, *args, **kwargs)
+
+    setattr(owner, name, method)
 
 
-def _hook_indexer(release: str, module: ModuleType) -> None:
-    owner = module.Indexer
-    paged, ragged = owner._get_topk_paged, owner._get_topk_ragged
+def route(adapter: Adapter) -> Route:
+    """The methods are hooked once SGLang imports them."""
 
-    for name, ours, original in (
-        ("_get_topk_paged", _paged, paged),
-        ("_get_topk_ragged", _ragged_in_0_5_16 if release == "0.5.16" else _ragged, ragged),
-    ):
-        target = f"{INDEXER_MODULE}.Indexer.{name}"
-        hook = FunctionHook(target, functools.partial(ours, release), original)
-        _wrap(owner, name, hook, original)
+    def hook_methods(module: ModuleType) -> None:
+        for name in _METHODS:
+            _hook_method(adapter, module.Indexer, name)
 
-
-def route(release: str) -> list[str]:
-    """Returns the names of the methods that will be replaced, once SGLang imports them."""
-    on_import(INDEXER_MODULE, functools.partial(_hook_indexer, release))
-    return [f"{INDEXER_MODULE}.Indexer._get_topk_{form}" for form in ("paged", "ragged")]
+    on_import(INDEXER_MODULE, hook_methods)
+    others = {"the scoring of DeepSeek-V4 and GLM-5.3-Flash": "their indexers are other classes"}
+    return Route([*map(_target, _METHODS)], others)

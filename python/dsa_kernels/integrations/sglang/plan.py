@@ -4,6 +4,9 @@ A plan has a row more than its batch. Row 0 holds the length above which rows go
 clusters, and the number of such rows. Ours is the plan that SGLang makes from the largest
 threshold. It is valid for any lengths, so all plans on a device are views of one constant, and
 SGLang's copy of a new plan over an old one has nothing to do.
+
+The layout is private to SGLang, and a wrong plan would make its readers skip rows. So we answer
+only where the planner and the readers are those of a checked release.
 """
 
 from typing import Any
@@ -11,12 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsa_kernels import _runtime
-from dsa_kernels.integrations.hook import Function, FunctionHook
-
-# A plan's layout is private to a release, and a wrong plan would make its readers skip rows. These
-# are the releases whose planner and readers were checked against ours.
-RELEASES = ("0.5.15", "0.5.15.post1", *(f"0.5.{patch}" for patch in range(16, 24)), "1.0.1")
+from dsa_kernels.integrations.function_hook import FunctionHook
 
 _constants: dict[torch.device, Tensor] = {}
 # Making a view costs as much as SGLang's allocation, so those of decode's sizes are kept.
@@ -25,9 +23,6 @@ _MOST_ROWS_KEPT = 4096
 
 
 def _new_plan(seq_lens: Tensor, rows: int) -> Tensor:
-    if seq_lens.is_cuda:
-        # Refuses a GPU that we cannot run on, where SGLang's own kernel needs its own plan.
-        _runtime.library.device_shared_bytes(seq_lens.get_device())
     with torch.inference_mode(False):  # SGLang may copy over it in either mode.
         plan = torch.zeros(rows, 2, dtype=torch.int32, device=seq_lens.device)
         plan[0, 0].fill_(2**31 - 1)
@@ -52,9 +47,8 @@ def plan_topk_v2(seq_lens: Tensor) -> Tensor:
 
 
 class PlanHook(FunctionHook):
-    def __call__(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def offer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[bool, Any]:
         # SGLang passes a buffer of its own for its k-pool kernel, which gains from a real plan.
         if kwargs.get("out") is not None:
-            self.count("the k-pool kernel reads this plan")
-            return original(*args, **kwargs)
-        return super().__call__(original, *args, **kwargs)
+            return False, None
+        return super().offer(args, kwargs)

@@ -1,22 +1,30 @@
 """Routes SGLang's indexer and its top-k, metadata copy and rotary functions to our kernels."""
 
-import functools
 import importlib
-import inspect
-from collections.abc import Collection
+from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
-from dsa_kernels import _families, _runtime
-from dsa_kernels._runtime import switches
-from dsa_kernels._runtime.errors import UnsupportedError
-from dsa_kernels.integrations import counts
 from dsa_kernels.integrations.counts import logger
-from dsa_kernels.integrations.hook import Function, FunctionHook
-from dsa_kernels.integrations.sglang import indexer, indexer_support, namespace, plan
-from dsa_kernels.integrations.sglang.replacements import MODULES
+from dsa_kernels.integrations.on_import import on_import
+from dsa_kernels.integrations.server import Route, Server
+from dsa_kernels.integrations.sglang import indexer, plan, releases
+from dsa_kernels.integrations.sglang.replacements import MODULES, Module
+from dsa_kernels.integrations.source import Source
+
+_REGISTRY = "sglang.srt.plugins.hook_registry"
+_RAY_WORKER = "sglang.srt.ray.scheduler_actor"
+# What the log calls each route that relies on private code.
+_PRIVATE_ROUTES = {"indexer": "indexer", "plan": "the top-k plan"}
 
 
-def _import_first(homes: tuple[str, ...]) -> ModuleType | None:
+def _register(target: str, hook: Callable[..., Any], kind: str = "AROUND") -> None:
+    """SGLang applies the hooks after its last plugin, also to names that others have imported."""
+    registry = importlib.import_module(_REGISTRY)
+    registry.HookRegistry.register(target, hook, registry.HookType[kind])
+
+
+def _import_first(homes: list[str]) -> ModuleType | None:
     for home in homes:
         try:
             return importlib.import_module(home)
@@ -26,67 +34,75 @@ def _import_first(homes: tuple[str, ...]) -> ModuleType | None:
     return None
 
 
-def _hook(target: str, ours: Function, original: Function) -> FunctionHook:
-    # DeepSelect's default for this differs between releases.
-    if returns_values := inspect.signature(original).parameters.get("return_value"):
-        ours = functools.partial(ours, return_value=returns_values.default)
-    return (plan.PlanHook if ours is plan.plan_topk_v2 else FunctionHook)(target, ours, original)
-
-
-def _hooks(release: str, families: Collection[str]) -> tuple[list[FunctionHook], list[str]]:
-    """A hook for each function that we replace, and a line for each that we leave."""
-    hooks = []
-    left = []
-    for family, homes, functions in MODULES:
-        if family not in families:
-            continue
-        try:
-            module = _import_first(homes)
-        except Exception as error:  # One module's trouble must not cost the others their hooks.
-            left.append(f"{' or '.join(homes)}: cannot be imported ({error!r})")
-            continue
-        if module is None:
-            left.append(f"{homes[0]}: not found")
-            continue
-        for name, original in vars(module).items():
-            target = f"{module.__name__}.{name}"
-            if name == "plan_topk_v2" and release not in plan.RELEASES:
-                left.append(f"{target}: this release's plan layout is not known")
-            elif name in functions:
-                hooks.append(_hook(target, functions[name], original))
-            # The sparse form calls one that we replace.
-            elif name.startswith("topk_transform") and name != "topk_transform_sparse":
-                left.append(f"{target}: no equivalent")
-    return hooks, list(dict.fromkeys(left))
-
-
-def register() -> None:
-    """SGLang calls this once in each process, and applies the hooks afterwards.
-
-    It logs warnings because SGLang has not configured logging yet, and anything lower is dropped.
-    """
-    if not switches.is_on("DSA_KERNELS", default=True):
-        logger.warning("dsa_kernels: DSA_KERNELS=off, so SGLang keeps its own kernels")
-        return
+def _hook_module(ours: Module, source: Source, route: Route) -> None:
+    homes = releases.homes(ours.name)
     try:
-        _runtime.library.require_recent_driver()
-    except UnsupportedError as error:
-        logger.warning("%s SGLang keeps its own kernels.", error)
+        module = _import_first(homes)
+    except Exception as error:  # One module's trouble must not cost the others their hooks.
+        route.left[" or ".join(homes)] = f"cannot be imported ({error!r})"
         return
-    off = _families.switched_off()
-    families = [family for family in _families.FAMILIES if family not in off]
-    counts.log_changes(switches.log_seconds())
-    release = importlib.import_module("sglang.version").__version__
-    registry = importlib.import_module("sglang.srt.plugins.hook_registry")
-    namespace.install_families(families)
-    hooks, left = _hooks(release, families)
-    for hook in hooks:
-        registry.HookRegistry.register(hook.name, hook, registry.HookType.AROUND)
-    replaced = [hook.name for hook in hooks]
-    if "indexer" in families and release in indexer_support.RELEASES:
-        replaced += indexer.route(release)
-    elif "indexer" in families:
-        left.append("the Indexer's scoring: it was not checked in this release")
-    left += [f"{family}: {setting}" for family, setting in off.items()]
-    lines = [f"replaced {name}" for name in replaced] + [f"left {line}" for line in left]
-    logger.warning("dsa_kernels: in SGLang %s,\n  %s", release, "\n  ".join(lines))
+    if module is None:
+        route.left[homes[0]] = "not found"
+        return
+    for name, original in vars(module).items():
+        target = f"{module.__name__}.{name}"
+        function = ours.functions.get(releases.RENAMED.get(name, name))
+        if function is None:
+            # The sparse form calls one that we replace.
+            is_topk = name.startswith("topk_transform") and name != "topk_transform_sparse"
+            if is_topk and ours.family == "topk":
+                route.left[target] = "no equivalent"
+        elif function is not plan.plan_topk_v2 or not releases.closest("plan", source).changed:
+            hook = plan.PlanHook if function is plan.plan_topk_v2 else ours.hook
+            _register(target, hook(target, ours.family, function, original, releases.RENAMED))
+            route.hooked.append(target)
+
+
+def _warn_of_ray(_: ModuleType) -> None:
+    if "load_plugins" not in Source.installed("sglang").text(_RAY_WORKER):
+        logger.warning(
+            "dsa_kernels: SGLang's Ray workers load no plugins, so nothing is replaced in them. "
+            "Start the server without --use-ray to use these kernels"
+        )
+
+
+class SGLang(Server):
+    name = "SGLang"
+    package = "sglang"
+    entry_group = "sglang.srt.plugins"
+    allowlist = "SGLANG_PLUGINS"
+    families = tuple(dict.fromkeys(["indexer", *(module.family for module in MODULES)]))
+    seam = "sglang.srt.distributed.parallel_state:initialize_model_parallel"
+
+    def allows(self, plugin: str, allowlist: str) -> bool:
+        return not allowlist or plugin in map(str.strip, allowlist.split(","))
+
+    def why_it_loads_no_plugins(self, source: Source) -> str | None:
+        return None if source.text(_REGISTRY) else "it has no plugin hook, which came in 0.5.11"
+
+    def left_for_its_code(self, source: Source) -> dict[str, str]:
+        return {
+            title: difference
+            for route, title in _PRIVATE_ROUTES.items()
+            if (difference := releases.closest(route, source).difference)
+        }
+
+    def route(self, family: str, source: Source) -> Route:
+        if family == "indexer":
+            return indexer.route(releases.ADAPTERS[releases.closest(family, source).adapter])
+        route = Route()
+        for module in MODULES:
+            if module.family == family:
+                _hook_module(module, source, route)
+        return route
+
+    def call_after_seam(self, function: Callable[[], None]) -> None:
+        _register(self.seam.replace(":", "."), lambda *_, **__: function(), "AFTER")
+
+    def register(self) -> None:
+        super().register()
+        on_import(_RAY_WORKER, _warn_of_ray)
+
+
+SERVER = SGLang()
+register = SERVER.register

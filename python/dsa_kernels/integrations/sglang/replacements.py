@@ -1,18 +1,20 @@
-"""Where SGLang's releases keep the functions that we replace, and ours for each."""
+"""The functions of SGLang that we replace, and ours for each."""
 
 from typing import NamedTuple
 
 from torch import Tensor
 
 from dsa_kernels._families.rotary import functions as _rotary
+from dsa_kernels.integrations.function_hook import FunctionHook, TraceableHook
 from dsa_kernels.integrations.hook import Function
 from dsa_kernels.integrations.sglang import deep_select, metadata_copy, plan, topk
 
 
 class Module(NamedTuple):
     family: str
-    homes: tuple[str, ...]  # Its names, from the newest release to the oldest.
+    name: str  # Each release's adapter has its full name.
     functions: dict[str, Function]  # A release may have only some of them.
+    hook: type[FunctionHook] = TraceableHook
 
 
 def _rotary_returning_both(
@@ -27,12 +29,10 @@ def _rotary_returning_both(
     return query, key
 
 
-_NEW, _OLD = "sglang.kernels.ops.attention", "sglang.jit_kernel"
-
 MODULES = (
     Module(
         "topk",
-        ("sgl_kernel",),
+        "sgl_kernel",
         {
             "fast_topk_v2": topk.fast_topk_v2,
             "fast_topk_transform_fused": topk.fast_topk_transform_fused,
@@ -41,10 +41,8 @@ MODULES = (
     ),
     Module(
         "topk",
-        (f"{_NEW}.dsv4.topk", f"{_OLD}.dsv4.topk", f"{_OLD}.deepseek_v4"),
+        "dsv4.topk",
         {
-            "topk_transform_512": topk.topk_transform_paged,
-            "topk_transform_512_v2": topk.topk_transform_paged_v2,
             "topk_transform_paged": topk.topk_transform_paged,
             "topk_transform_paged_v2": topk.topk_transform_paged_v2,
             "topk_transform_packed_v2": topk.topk_transform_packed_v2,
@@ -53,32 +51,25 @@ MODULES = (
             "plan_topk_v2": plan.plan_topk_v2,
         },
     ),
+    Module("topk", "fast_topk", {"fast_topk": topk.fast_topk_v2}),
     Module(
         "topk",
-        (f"{_NEW}.fast_topk", "sglang.kernels.ops.elementwise.fast_topk"),
-        {"fast_topk": topk.fast_topk_v2},
-    ),
-    Module(
-        "topk",
-        (f"{_NEW}.deep_select",),
+        "deep_select",
         {"topk": deep_select.topk, "topk_page_transform": deep_select.topk_page_transform},
     ),
     Module(
         "metadata_copy",
-        (
-            f"{_NEW}.dsa.fused_metadata_copy",
-            f"{_NEW}.fused_metadata_copy",
-            f"{_OLD}.fused_metadata_copy",
-        ),
+        "fused_metadata_copy",
         {
             "fused_metadata_copy_cuda": metadata_copy.fused_metadata_copy_cuda,
             "fused_metadata_copy_multi_cuda": metadata_copy.fused_metadata_copy_multi_cuda,
         },
+        FunctionHook,  # It runs between graphs, and whether we take it depends on exact sizes.
     ),
-    Module("rotary", ("sgl_kernel",), {"rotary_embedding": _rotary.rotary_embedding}),
+    Module("rotary", "sgl_kernel", {"rotary_embedding": _rotary.rotary_embedding}),
     Module(
         "rotary",
-        (f"{_NEW}.rope", f"{_OLD}.rope"),
+        "rope",
         {
             "apply_rope_with_cos_sin_cache_inplace": _rotary.apply_rope_with_cos_sin_cache_inplace,
             "rotary_embedding": _rotary_returning_both,

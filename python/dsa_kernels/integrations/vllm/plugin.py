@@ -4,56 +4,92 @@ import functools
 import importlib
 import inspect
 import logging
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any
 
 import torch
 
-from dsa_kernels import _families, _runtime
-from dsa_kernels._runtime import switches
-from dsa_kernels.integrations import counts
 from dsa_kernels.integrations.counts import logger
-from dsa_kernels.integrations.hook import Function, override_op
-from dsa_kernels.integrations.vllm.topk import OPS
+from dsa_kernels.integrations.hook import Hook, override_op
+from dsa_kernels.integrations.on_import import on_import
+from dsa_kernels.integrations.server import Route, Server
+from dsa_kernels.integrations.source import Source
+from dsa_kernels.integrations.vllm import bypasses, topk
+
+_overrides: list[torch.library.Library] = []
 
 
-def _override(name: str, read: Function) -> str:
-    """Returns a line for the log."""
-    qualified = f"_C::{name}"
-    if not hasattr(torch.ops._C, name):
-        return f"left {qualified}: not found"
-    theirs = [argument.name for argument in getattr(torch.ops._C, name).default._schema.arguments]
-    if theirs != list(inspect.signature(read).parameters):
-        return f"left {qualified}: its arguments differ"
-    override_op(
-        qualified,
-        lambda *args: read(*args).run(),
-        stand_in=lambda *args: read(*args).run_reference(),
-    )
-    return f"replaced {qualified}"
+def _override(qualified: str, read: Callable[..., topk.Selection]) -> None:
+    hook = Hook(qualified, "topk", lambda *args: read(*args).run())
+    _overrides.append(override_op(hook, stand_in=lambda *args: read(*args).run_reference()))
 
 
-def _route() -> None:
-    if setting := _families.switched_off().get("topk"):
-        logger.warning("dsa_kernels: %s, so vLLM keeps its own kernels", setting)
-        return
-    _runtime.library.require_recent_driver()
-    counts.log_changes(switches.log_seconds())
+def _route_topk() -> Route:
     # The kernel that is registered last wins, so vLLM's library must load first.
     importlib.import_module("vllm.platforms").current_platform.import_kernels()
-    lines = [_override(name, read) for name, read in OPS.items()]
-    # vLLM may not have configured logging yet, and anything lower would be dropped.
-    logger.warning("dsa_kernels: in vLLM,\n  %s", "\n  ".join(lines))
+    route = Route()
+    for name, read in topk.OPS.items():
+        qualified, op = f"_C::{name}", getattr(torch.ops._C, name, None)
+        if op is None:
+            route.left[qualified] = "not found"
+        elif [a.name for a in op.default._schema.arguments] != [
+            *inspect.signature(read).parameters
+        ]:
+            route.left[qualified] = "its arguments differ"
+        else:
+            _override(qualified, read)
+            route.hooked.append(qualified)
+    return route
+
+
+_ROUTES = {"topk": _route_topk}
+
+
+class VLLM(Server):
+    name = "vLLM"
+    package = "vllm"
+    entry_group = "vllm.general_plugins"
+    allowlist = "VLLM_PLUGINS"
+    families = tuple(_ROUTES)
+    seam = "vllm.distributed.parallel_state:initialize_model_parallel"
+
+    def allows(self, plugin: str, allowlist: str) -> bool:
+        """vLLM strips no name, and takes an empty list to allow nothing."""
+        return plugin in allowlist.split(",")
+
+    def route(self, family: str, source: Source) -> Route:
+        return _ROUTES[family]()
+
+    def call_after_seam(self, function: Callable[[], None]) -> None:
+        """Workers reach the seam through another function of its module."""
+        home, _, name = self.seam.partition(":")
+
+        def wrap(module: ModuleType) -> None:
+            original = getattr(module, name)
+
+            @functools.wraps(original)
+            def seam(*args: Any, **kwargs: Any) -> Any:
+                result = original(*args, **kwargs)
+                function()
+                return result
+
+            setattr(module, name, seam)
+
+        on_import(home, wrap)
+
+    def bypasses(self) -> Iterable[str]:
+        return bypasses.in_this_worker()
+
+
+SERVER = VLLM()
 
 
 @functools.cache
 def register() -> None:
-    """vLLM calls this in every process, and stops if it raises.
-
-    It must not start CUDA, since the process may fork a worker afterwards.
-    """
+    """vLLM calls this in every process, and stops if it raises."""
     logger.parent = logging.getLogger("vllm")  # vLLM gives no other logger a handler.
     try:
-        _route()
-    except ValueError as error:  # A wrong setting, or too old a driver.
-        logger.warning("%s\n  vLLM keeps its own kernels.", error)
+        SERVER.register()
     except Exception:
-        logger.exception("dsa_kernels: the plugin failed, so vLLM may keep its own kernels")
+        logger.exception("dsa_kernels: the plugin failed, so vLLM keeps its own kernels")

@@ -4,6 +4,7 @@ import ast
 import fnmatch
 import functools
 import inspect
+import json
 import os
 import re
 import zipfile
@@ -11,13 +12,17 @@ from pathlib import Path
 
 import pytest
 
-from dsa_kernels.integrations.hook import FunctionHook
-from dsa_kernels.integrations.sglang import plan
+from build_scripts import record_sglang
+from dsa_kernels.integrations.function_hook import FunctionHook
+from dsa_kernels.integrations.sglang import plan, releases
+from dsa_kernels.integrations.sglang.plugin import SERVER
 from dsa_kernels.integrations.sglang.replacements import MODULES
+from dsa_kernels.integrations.source import Source
 
 HERE = Path(__file__).parent
 RELEASES = (HERE / "releases.txt").read_text().split()
 LEFT = re.findall(r"^[^#\s]+", (HERE / "left.txt").read_text(), re.MULTILINE)
+RECORD = json.loads(releases.RECORD.read_text())
 KERNEL_SOURCE = re.compile(r"sglang/(jit_kernel|kernels)/(?!(.*/)?(tests?|benchmarks?)/).*\.py")
 SUBJECT = re.compile(r"top_?k|metadata_copy|(?<!p)rope|rotary")
 each_release = pytest.mark.parametrize("release", RELEASES)
@@ -51,10 +56,11 @@ def modules_of(release):
 def replaced_in(release):
     """Each function that the plugin would find: its name, its definition and ours."""
     modules = modules_of(release)
-    for _, homes, ours in MODULES:
-        home = next((home for home in homes if home in modules), None)
-        for name in ours.keys() & modules.get(home, {}).keys():
-            yield f"{home}.{name}", modules[home][name], ours[name]
+    for ours in MODULES:
+        home = next((home for home in releases.homes(ours.name) if home in modules), None)
+        for name, definition in modules.get(home, {}).items():
+            if function := ours.functions.get(releases.RENAMED.get(name, name)):
+                yield f"{home}.{name}", definition, function
 
 
 def not_replaced_in(release):
@@ -90,7 +96,7 @@ def test_the_lists_name_nothing_in_vain():
     replaced = {name for release in RELEASES for name, _, _ in replaced_in(release)}
     # A pattern that covered one of these would hide its move to another module.
     assert not [(n, pattern) for n in replaced for pattern in LEFT if matches(n, pattern)]
-    homes = {home for module in MODULES for home in module.homes}
+    homes = {home for module in MODULES for home in releases.homes(module.name)}
     assert homes - {name.rpartition(".")[0] for name in replaced} == {"sgl_kernel"}
 
 
@@ -105,13 +111,45 @@ def test_each_hook_understands_every_parameter(release):
         original.__signature__ = inspect.Signature(
             inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in positional
         )
-        assert FunctionHook(name, ours, original).understands(positional, keywords), name
+        hook = FunctionHook(name, "", ours, original, releases.RENAMED)
+        assert hook.understands(positional, keywords), name
 
 
-@each_release
-def test_we_plan_exactly_where_the_plan_has_our_layout(release):
-    with wheel_of(release) as wheel:
-        (path,) = (each for each in wheel.namelist() if each.endswith("/topk_v2.cuh"))
-        source = re.sub(r"//.*", "", wheel.read(path).decode())
+@pytest.fixture(params=RELEASES)
+def installed(request, tmp_path):
+    """A release, and those of its files that the plugin reads."""
+    parts = [
+        SERVER.seam,
+        *(part for route in RECORD.values() for each in route.values() for part in each["digests"]),
+    ]
+    places = {part.partition(":")[0] for part in parts}
+    files = {each if "/" in each else f"{each.replace('.', '/')}.py" for each in places}
+    with wheel_of(request.param) as wheel:
+        wheel.extractall(tmp_path, files.intersection(wheel.namelist()))
+    return request.param, Source(tmp_path / "sglang")
+
+
+def test_a_route_is_taken_exactly_where_it_was_checked(installed):
+    release, source = installed
+    assert source.digest(SERVER.seam)
+    for route, checked in RECORD.items():
+        assert (not releases.closest(route, source).changed) == (release in checked)
+        if release in checked:  # The record has every part that its adapter lists today.
+            assert checked[release] == record_sglang.entry(
+                source, route, checked[release]["adapter"]
+            )
+
+    (kernels,) = source.folder.rglob("topk_v2.cuh")
+    code = " ".join(re.sub(r"//.*", "", kernels.read_text()).split())
     header = "alignas(8) GlobalMetadata { uint32_t cluster_threshold; uint32_t num_cluster_items; }"
-    assert (header in " ".join(source.split())) == (release in plan.RELEASES)
+    assert (header in code) == (release in RECORD["plan"])
+
+
+def test_one_command_records_a_release(tmp_path):
+    record = tmp_path / "record.json"
+    record.write_text("{}")
+    options = ["--indexer", "0.5.16", "--record", str(record)]
+    record_sglang.main([wheel_of("0.5.16").filename, *options])
+    assert json.loads(record.read_text()) == {"indexer": {"0.5.16": RECORD["indexer"]["0.5.16"]}}
+    with pytest.raises(SystemExit, match=r"needs an adapter of its own.*_get_topk_paged"):
+        record_sglang.main([wheel_of("0.5.12").filename, *options])

@@ -7,19 +7,15 @@ import torch
 
 from dsa_kernels.integrations import counts
 from dsa_kernels.integrations.sglang import indexer as routing
+from dsa_kernels.integrations.sglang import releases
 from helpers.ops_run import OpsRun
-from helpers.real_sglang import IS_OLD
+from helpers.real_sglang import IS_OLD, RELEASE
 from helpers.sglang_indexer import DRAFTS, K, Mode, backends, contexts, indexers, serve
 
 PAGED_MODES = pytest.mark.parametrize(
     "mode", [Mode.DECODE, Mode.TARGET_VERIFY, Mode.DRAFT_EXTEND_V2], ids=lambda mode: mode.name
 )
 LENGTHS = [380, 129, K - 2]  # The second one's drafts cross a page's end.
-
-
-@pytest.fixture(autouse=True)
-def new_process(monkeypatch):
-    monkeypatch.setattr(counts, "_counts", {})
 
 
 def handed_back(method):
@@ -140,7 +136,7 @@ def test_each_of_four_draft_steps_is_right_after_the_multi_backend_copy():
         expected = check(server, batch)
         with OpsRun() as ops:
             drafts.init_forward_metadata_out_graph(batch)
-        assert ops.names[0] == "fused_metadata_copy_multi_cuda"
+        assert ops.names[0] == "copy_metadata"
         for backend in drafts.attn_backends:
             with contexts.forward_context(contexts.ForwardContext(attn_backend=backend)):
                 assert torch.equal(server.forward(batch), expected)
@@ -178,6 +174,7 @@ UNCHECKED = [
         change("indexer", "paged_mqa_logits_backend", indexers.DSAPagedMQALogitsBackend.AITER),
         "the scoring backend is aiter",
     ),
+    (lambda server: delattr(server.indexer, "logits_with_pp_recv"), "a setting cannot be read"),
     (backend_named("flashinfer"), "the top-k backend is flashinfer"),
 ]
 if not IS_OLD:
@@ -200,9 +197,10 @@ def test_an_unchecked_configuration_is_refused(apply, reason):
         batch = eager(server, Mode.EXTEND, [40])
         apply(server)
         metadata = server.backend.get_indexer_metadata(1, batch)
-        release = "0.5.16" if IS_OLD else "1.0.1"
         with pytest.raises(routing.UnsupportedError, match=reason):
-            routing._ragged(release, server.indexer, batch, 1, None, None, metadata)
+            routing._ragged(
+                releases.ADAPTERS[RELEASE], server.indexer, batch, 1, None, None, metadata
+            )
 
 
 def test_a_refused_call_keeps_sglangs_scoring_and_our_topk():
@@ -210,7 +208,7 @@ def test_a_refused_call_keeps_sglangs_scoring_and_our_topk():
         for _ in range(2):
             server.forward(eager(server, Mode.DECODE, LENGTHS))
     assert server.deep_gemm.scorings == 2
-    assert ops.names == ["indexer_topk", "paged_topk"] * 2
+    assert ops.names == ["indexer_topk", "topk"] * 2
     assert handed_back("_get_topk_paged") == {
         "q must have shape [rows, 32 or 64, 128], but has [3, 16, 128]": 2
     }

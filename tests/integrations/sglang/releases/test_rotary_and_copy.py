@@ -122,7 +122,7 @@ def test_copy_to_one_backend(mode, rows, max_len):
         copies.fused_metadata_copy_cuda(
             *source.values(), *target.values(), mode, 3, max_len, 640, rows
         )
-    assert ops.names == ["fused_metadata_copy_cuda"]
+    assert ops.names == ["copy_metadata"]
     assert_copied(source, target, has_expanded=mode == 1)
 
 
@@ -132,6 +132,6 @@ def test_copy_to_three_backends():
     tensors = [each[name] for each in (source, *targets) for name in each if "expanded" not in name]
     with OpsRun() as ops:
         copies.fused_metadata_copy_multi_cuda(*tensors, 3, 640, 3)
-    assert ops.names == ["fused_metadata_copy_multi_cuda"]
+    assert ops.names == ["copy_metadata"]
     for target in targets:
         assert_copied(source, target, has_expanded=False)

@@ -12,7 +12,6 @@ from sglang.srt.layers.attention.dsa.dsa_topk_backend import DSATopKBackend, Top
 from sglang.srt.model_executor.forward_context import ForwardContext, forward_context
 
 from dsa_kernels import reference
-from dsa_kernels.integrations.sglang import plugin
 from helpers.ops_run import OpsRun
 from helpers.real_sglang import IS_OLD, JIT, TOPK
 
@@ -73,7 +72,7 @@ def test_decode(use_v2):
         metadata,
         cu_seqlens_q_topk=ints([0, 1, 2, 3]),
     )
-    assert ops == ["paged_topk" if use_v2 else "fast_topk_transform_fused"]
+    assert ops == ["topk" if use_v2 else "fast_topk_transform_fused"]
     assert torch.equal(out, reference.paged_topk(scores, K, lengths, metadata.page_table_1)[0])
 
 
@@ -91,7 +90,7 @@ def test_paged_prefill(use_v2):
         cu_seqlens_q_topk=ints([0, 2, 4, 6]),
         row_starts=starts,
     )
-    assert ops == ["paged_topk" if use_v2 and not IS_OLD else "fast_topk_transform_fused"]
+    assert ops == ["topk" if use_v2 and not IS_OLD else "fast_topk_transform_fused"]
     expected, _ = reference.paged_topk(
         scores, K, lengths, metadata.page_table_1, starts=starts, row_to_batch=requests
     )
@@ -110,7 +109,7 @@ def test_ragged_prefill(use_v2):
         topk_indices_offset=starts,
         row_starts=starts,
     )
-    assert ops == ["ragged_topk" if use_v2 and not IS_OLD else "fast_topk_transform_ragged_fused"]
+    assert ops == ["topk" if use_v2 and not IS_OLD else "fast_topk_transform_ragged_fused"]
     assert torch.equal(out, reference.ragged_topk(scores, K, lengths, starts, starts=starts))
 
 
@@ -133,7 +132,7 @@ def test_deepseek_v4_through_the_package_that_its_indexer_imports(suffix):
     plan = [package.plan_topk_v2(lengths)] if suffix else []
     with OpsRun() as ops:
         function(scores, lengths, table, out, PAGE, *plan, raw)
-    assert ops.names == ["paged_topk"]
+    assert ops.names == ["topk"]
     expected_out, expected_raw = reference.paged_topk(scores, 512, lengths, table, PAGE)
     assert torch.equal(out, expected_out)
     assert torch.equal(raw, expected_raw)
@@ -203,9 +202,3 @@ def test_the_kpool_kernel_keeps_sglangs_plan(caplog):
         refresh_kpool_topk_v2_plan(plan=plan, pool_lens=ints(KEYS))
     assert compile_module().topk_plan.call_args.args[1] is plan
     assert not caplog.messages
-
-
-def test_another_release_keeps_its_planner():
-    hooks, left = plugin._hooks("1.0.2", ["topk"])
-    assert f"{TOPK}.plan_topk_v2" not in [hook.name for hook in hooks]
-    assert f"{TOPK}.plan_topk_v2: this release's plan layout is not known" in left

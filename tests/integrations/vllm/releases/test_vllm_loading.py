@@ -6,6 +6,7 @@ import pytest
 
 from helpers import ROOT
 from helpers.processes import run_python
+from helpers.workers import run_ranks
 
 OPS = {"top_k_per_row_prefill", "top_k_per_row_decode", "persistent_topk", "cooperative_topk"}
 PROGRAM = """
@@ -38,13 +39,15 @@ def test_replaces_the_four_ops_without_starting_cuda_and_logs_its_counts():
         "start.assert_not_called()\n"
         "import vllm.config, vllm.logger\n"
         "vllm.logger.configure_logging(vllm.config.LoggingConfig())",
-        "import threading\n[t.join() for t in threading.enumerate() if type(t) is threading.Timer]",
+        "import time; time.sleep(2)",
         DSA_KERNELS_LOG_SECONDS="1",
     )
     assert sorted(re.findall(r"replaced _C::(\w+)", output)) == sorted(OPS)
     assert OURS in output
     assert "will use dsa-kernels" in output
     assert "_C::persistent_topk: 1 taken, 0 handed back" in output
+    assert "_C::cooperative_topk: never called" in output
+    assert "\n  but " not in output
 
 
 @pytest.mark.parametrize(
@@ -91,3 +94,51 @@ def test_a_large_k_is_right_where_vllm_has_no_kernel():
     )
     assert OURS in output
     assert output.count("gets calls like this: k must be from 1 to 2048") == 1
+
+
+def test_says_when_aiter_takes_the_calls():
+    output = run(
+        "load()\n"
+        "from vllm._aiter_ops import rocm_aiter_ops as aiter\n"
+        "tests = [n for n in vars(aiter) if n.startswith('is_') and n.endswith('top_k_enabled')]\n"
+        "for name in tests: setattr(aiter, name, lambda: True)\n"
+        "print('cases', len(tests))"
+    )
+    assert f"cases {output.count('but AITER selects in')}\n" in output
+    assert "cases 0" not in output
+
+
+WORKER = """
+import torch
+from helpers import real_vllm
+from helpers.planted import one_wrong_bit, plant
+
+real_vllm.load()
+from vllm import config, distributed
+
+def call():
+    scores, out = torch.ones(1, 2), torch.zeros(1, 1).int()
+    torch.ops._C.persistent_topk(scores, torch.tensor([2]).int(), out, scores, 1, 2)
+    return out.item()
+
+settings = config.VllmConfig(kernel_config=config.KernelConfig(sparse_indexer_topk_backend="torch"))
+with config.set_current_vllm_config(settings):
+    distributed.init_distributed_environment(RANKS, RANK, ADDRESS, RANK, backend="gloo")
+    with plant("topk" if RANK == 1 else None, one_wrong_bit):
+        distributed.ensure_model_parallel_initialized(1, RANKS)
+print("selected", call())
+torch.distributed.barrier()
+"""
+
+
+def test_a_worker_checks_itself_and_says_what_passes_over_the_ops(tmp_path):
+    (output,) = run_ranks(WORKER, 1, tmp_path)
+    assert "selected 0" in output
+    assert "but decode selects with sparse_indexer_topk_backend=torch" in output
+
+
+def test_a_kernel_that_is_wrong_on_one_rank_stays_vllms_on_both(tmp_path):
+    for output in run_ranks(WORKER, 2, tmp_path):
+        assert "selected -7" in output
+        assert "left topk: on rank 1, it failed the self-check on cpu" in output
+        assert "replaced" not in output

@@ -1,0 +1,83 @@
+"""Which families the hooks of this process may use. In a server, its self-check decides."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+import torch
+
+from dsa_kernels import _families
+from dsa_kernels._runtime import self_check, switches
+from dsa_kernels.integrations import counts, ranks
+from dsa_kernels.integrations.counts import logger
+
+
+class Worker:
+    def __init__(self) -> None:
+        # The families that stay the server's, each with the reason. Outside a server it is empty.
+        self.left: dict[str, str] = {}
+        self.is_waiting = False
+        self._server = ""
+        self._hooked: dict[str, list[str]] = {}
+        self._left_unchecked: dict[str, str] = {}
+        self._bypasses: Callable[[], Iterable[str]] = list
+        self._stop_logging = threading.Event()
+
+    def leave_everything(self) -> None:
+        self.left, self.is_waiting = dict.fromkeys(_families.FAMILIES, "the plugin is off"), False
+
+    def wait_for_check(
+        self,
+        server: str,
+        hooked: dict[str, list[str]],
+        left: dict[str, str],
+        bypasses: Callable[[], Iterable[str]],
+    ) -> None:
+        """`hooked` has each family's functions, and `left` the families that need no check."""
+        self._server, self._hooked, self._bypasses = server, hooked, bypasses
+        self.left = self._left_unchecked = left
+        self.is_waiting = True
+
+    def check(self) -> None:
+        """Every rank calls this once it has chosen its device and joined the process group."""
+        start = time.perf_counter()
+        device = torch.device("cpu")
+        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            device = torch.device("cuda", torch.cuda.current_device())
+        families = list(self._hooked)
+        failures = self_check.quick(device, families)
+        seconds = time.perf_counter() - start
+        self.left = ranks.left_on_any(self._left_unchecked | failures, families)
+        self.is_waiting = False
+
+        used = [family for family in families if family not in self.left]
+        replaced = [name for family in used for name in self._hooked[family]]
+        lines = [f"replaced {name}" for name in replaced]
+        lines += [
+            f"left {family}: {self.left[family]}" for family in families if family not in used
+        ]
+        lines += [f"but {bypass}" for bypass in self._bypasses()] if used else []
+        heading = f"in {self._server}, after a self-check of {seconds:.2f} s on {device},"
+        logger.warning("dsa_kernels: %s\n  %s", heading, "\n  ".join(lines))
+        self._log_counts(replaced)
+
+    def _log_counts(self, replaced: list[str]) -> None:
+        self._stop_logging.set()
+        self._stop_logging = threading.Event()
+        if replaced and (seconds := switches.log_seconds()):
+            arguments = (seconds, replaced, self._stop_logging)
+            threading.Thread(target=counts.log_changes, args=arguments, daemon=True).start()
+
+    def check_if_alone(self) -> None:
+        """For a call that comes before `check`, as in a script or a release that lacks our seam.
+
+        With other ranks there is no telling whether they make the call too.
+        """
+        has_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+        if ranks.are_several() or (torch.cuda.device_count() and not has_gpu):
+            return
+        if not (has_gpu and torch.cuda.is_current_stream_capturing()):
+            self.check()
+
+
+WORKER = Worker()
