@@ -20,7 +20,7 @@ from helpers import ROOT
 from helpers.backends import skip_unless_supported
 from helpers.planted import one_wrong_bit, plant
 from helpers.planted_check import AbortingSample, CaseWithBadPeers, IdleSample
-from helpers.processes import run_python
+from helpers.processes import FAKES, run_python
 
 on_each_device = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
@@ -102,6 +102,27 @@ def test_no_peer_can_fail_it_or_stall_it(check_rotary):
     assert "crashing failed (rotary): the process crashed: status 9" in report
     assert "compiling failed (rotary): no answer in 15 s. It may be compiling" in report
     assert "missing" not in report
+
+
+UPSTREAMS_OP_AS_A_PEER = """
+import torch
+from dsa_kernels._bench.case import Contender
+from dsa_kernels._bench.measure import measure
+from dsa_kernels._families.rotary import peers
+
+def bind(_, w):
+    return lambda: torch.ops.sgl_kernel.rotary_embedding(w.positions, w.q, w.k, 128, w.cache, True)
+
+case = peers.RotaryCase(peers.GQA, 2)
+for module in ("sgl_kernel", "dsa_kernels"):
+    case.contenders["timed"] = Contender(module, bind)
+    print(measure(case, "timed", case.workload("cpu"), "cpu").status)
+"""
+
+
+def test_a_peer_runs_upstreams_own_kernel_and_not_our_override():
+    """The fake's kernel computes nothing."""
+    assert run_python("-c", UPSTREAMS_OP_AS_A_PEER, path=[FAKES]).stdout.split() == ["wrong", "ok"]
 
 
 def test_a_device_that_runs_nothing_is_a_fault(check_rotary, monkeypatch):

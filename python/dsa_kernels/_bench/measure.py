@@ -3,6 +3,7 @@
 import functools
 import importlib
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Literal, NamedTuple
 
@@ -11,6 +12,7 @@ import torch
 from dsa_kernels._bench import timing
 from dsa_kernels._bench.case import Call, Case, Contender, Refused, Workload
 from dsa_kernels._runtime.self_check import explain
+from dsa_kernels.integrations.sglang.namespace import upstream_kernels
 
 # A padded contender was right, but had more work than ours.
 Status = Literal["ok", "padded", "wrong", "refused", "absent", "failed", "crashed"]
@@ -65,7 +67,8 @@ def measure(
         return Measurement("absent", note=explain(module))
 
     synchronize = torch.get_device_module(device).synchronize
-    with contender.context():
+    # Importing this package has made `torch.ops.sgl_kernel` run our kernels.
+    with contender.context(), nullcontext() if contender.is_ours else upstream_kernels():
         try:
             workload.reset()
             calls = [contender.bind(module, copy) for copy in workload.copies()]
