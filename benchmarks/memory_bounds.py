@@ -11,6 +11,7 @@ from dsa_kernels._bench.case import Call
 WARPS = 8
 READ_WORDS = 4096  # Four 16-byte loads in flight a thread.
 COPY_WORDS = 2048
+HALVE_WORDS = 1024  # Two 16-byte loads and one store a thread.
 
 
 @triton.jit
@@ -54,4 +55,20 @@ def broadcast(source: Tensor, destinations: Tensor) -> Call:
     copies, size = destinations.shape
     return lambda: _broadcast[(triton.cdiv(size, COPY_WORDS),)](
         source, destinations, size, COPIES=copies, BLOCK=COPY_WORDS, num_warps=WARPS
+    )
+
+
+@triton.jit
+def _halve(source, destination, size, BLOCK: tl.constexpr):
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    low, high = (source + index, source + size + index)
+    values = tl.load(low, mask=index < size) ^ tl.load(high, mask=index < size)
+    tl.store(destination + index, values, mask=index < size)
+
+
+def halve(source: Tensor, destination: Tensor) -> Call:
+    """Reads `source` once, and writes `destination`, which is half as long."""
+    size = len(destination)
+    return lambda: _halve[(triton.cdiv(size, HALVE_WORDS),)](
+        source, destination, size, BLOCK=HALVE_WORDS, num_warps=WARPS
     )

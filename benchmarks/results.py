@@ -24,6 +24,7 @@ SETS = {
     "indexer-extend": "Indexer: a short extend of a long request",
     "indexer-prefill": "Indexer: prefill",
     "indexer-uneven": "Indexer: uneven batches",
+    "quantize": "Quantising and storing",
     "rotary": "Rotary embedding",
     "copy": "Metadata copy",
 }

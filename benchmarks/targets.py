@@ -60,10 +60,18 @@ INDEXER_TARGETS = [
     Target("indexer-prefill", mean=1.25, worst=0.97, over=["sglang"]),
     Target("indexer-prefill", mean=1.15, worst=0.97, over=["deepgemm"]),
 ]
+QUANTIZE_TARGETS = [
+    Target(f"quantize {case}", worst=1 / 1.3, over=["memory"])
+    for case in (
+        *("queries 8192", "queries 8192 hadamard", "indexer_keys 8192"),
+        *("indexer_keys 8192 hadamard", "attention_keys 8192"),
+    )
+]
 LAYER_TARGETS = [
     Target("paged", mean=1.55, worst=1.0, over=["sglang", "deepselect"]),
     Target("raw", mean=1.35, worst=0.95, over=["vllm", "gvr", "hpc-ops"]),
     Target("prefill 4096x128K", worst=0.88, over=["memory"]),
+    *QUANTIZE_TARGETS,
     Target("copy", mean=2.0, worst=1.0, over=["sglang"]),
     *INDEXER_TARGETS,
     Target("indexer-layer", worst=1.0, over=["sglang"]),
@@ -83,13 +91,17 @@ LOOP_TARGETS = [
     Target("decode 8x128K", worst=3.0, over=["sgl-kernel"], of="portable"),
     Target("decode 256x128K", worst=2.0, over=["sgl-kernel"], of="portable"),
     Target("rotary", mean=1.0, worst=0.9, over=["sglang"]),
+    *QUANTIZE_TARGETS,
     Target("copy", mean=1.4, worst=1.1, over=["sglang"]),
     *INDEXER_TARGETS,
 ]
 CPU_TARGETS = [
     *(Target(f"indexer-decode 8x32K h{heads}", worst=3.0, over=["torch"]) for heads in (64, 32)),
     Target("decode 64x128K", worst=8.0, over=["torch"]),
-    *(Target(name, over=["torch"]) for name in ("serving", "hard", "k512", "rotary", "copy")),
+    *(
+        Target(name, over=["torch"])
+        for name in ("serving", "hard", "k512", "quantize", "rotary", "copy")
+    ),
 ]
 
 

@@ -101,6 +101,11 @@ FAMILIES = (
         implementations=(Implementation("portable", ("kernels/metadata_copy/metadata_copy.cu",)),),
     ),
     Family(
+        "quantize",
+        host_sources=("ops/quantize.cc", "kernels/quantize/cpu.cc"),
+        implementations=(Implementation("portable", ("kernels/quantize/quantize.cu",)),),
+    ),
+    Family(
         "rotary",
         host_sources=("ops/rotary.cc", "kernels/rotary/cpu.cc"),
         implementations=(Implementation("portable", ("kernels/rotary/rotary.cu",)),),
@@ -125,6 +130,7 @@ ENTRY = "common_extension.cc"
 ROCM_ENTRY = "common_extension_rocm.cc"
 SHARED_HOST_SOURCES = (
     "ops/argument.cc",
+    "ops/caches.cc",
     "ops/context.cc",
     "ops/faults.cc",
     "ops/overlap.cc",

@@ -25,6 +25,8 @@ std::string dtype_name(ScalarType type) {
       return "int8";
     case ScalarType::Float8_e4m3fn:
       return "float8_e4m3fn";
+    case ScalarType::Float8_e4m3fnuz:
+      return "float8_e4m3fnuz";
     case ScalarType::Short:
       return "int16";
     case ScalarType::Int:
@@ -98,6 +100,13 @@ FloatType Argument::float_type() const {
   if (dtype_ == ScalarType::Half) return FloatType::kFloat16;
   if (dtype_ == ScalarType::BFloat16) return FloatType::kBFloat16;
   refuse(name_, " must have dtype float32, float16 or bfloat16, but has ", dtype_name(dtype_));
+}
+
+Indices Argument::indices() const {
+  if (dtype_ != ScalarType::Int && dtype_ != ScalarType::Long) {
+    refuse(name_, " must have dtype int32 or int64, but has ", dtype_name(dtype_));
+  }
+  return {data(), stride_bytes(-1), dtype_ == ScalarType::Long};
 }
 
 void Argument::require_dimensions(int64_t dimensions) const {

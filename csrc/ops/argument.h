@@ -7,8 +7,8 @@
 #include <ostream>
 #include <string>
 
+#include "platform/indices.h"
 #include "platform/refusal.h"
-#include "platform/scalar.h"
 
 namespace dsa::ops {
 
@@ -67,6 +67,10 @@ class Argument {
   // A negative dimension counts from the last.
   int64_t size(int64_t dimension) const { return sizes_[wrapped(dimension)]; }
   int64_t stride(int64_t dimension) const { return strides_[wrapped(dimension)]; }
+  // The stride of a dimension that has one entry is arbitrary, and must not spoil alignment.
+  int64_t stride_bytes(int64_t dimension) const {
+    return size(dimension) > 1 ? stride(dimension) * element_bytes() : 0;
+  }
   int64_t numel() const;
   bool is_contiguous() const;
 
@@ -83,6 +87,7 @@ class Argument {
   void require_dtype(ScalarType type) const;
   void require_dtype_of(const Argument& other) const;
   FloatType float_type() const;  // Refuses any other dtype.
+  Indices indices() const;       // Along the last dimension. Refuses all but int32 and int64.
   void require_dimensions(int64_t dimensions) const;
   // `meaning` says where the sizes come from.
   void require_shape(std::initializer_list<int64_t> shape, const char* meaning) const;

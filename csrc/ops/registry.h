@@ -14,6 +14,7 @@
 #include "ops/context.h"
 #include "ops/indexer.h"
 #include "ops/metadata_copy.h"
+#include "ops/quantize.h"
 #include "ops/rotary.h"
 #include "ops/topk.h"
 #include "ops/upstream.h"

@@ -16,11 +16,6 @@ struct HeadLayout {
   int32_t count;
 };
 
-// The stride of a dimension that has one entry is arbitrary, and must not spoil alignment.
-int64_t stride_bytes(const Argument& tensor, int64_t dimension, int64_t element_bytes) {
-  return tensor.size(dimension) > 1 ? tensor.stride(dimension) * element_bytes : 0;
-}
-
 // After its `leading` dimensions, a tensor is [heads, head_size] or [heads * head_size].
 HeadLayout read_heads(const Argument& tensor, int64_t leading, const RotaryCall& call) {
   tensor.require_device_of(call.query);
@@ -42,7 +37,7 @@ HeadLayout read_heads(const Argument& tensor, int64_t leading, const RotaryCall&
   if (tensor.is_written()) tensor.require_distinct_elements();
   const int64_t head_bytes = is_flat ? size * bytes : tensor.stride(-2) * bytes;
   return {{.data = tensor.data(),
-           .row_bytes = stride_bytes(tensor, leading - 1, bytes),
+           .row_bytes = tensor.stride_bytes(leading - 1),
            .head_bytes = count > 1 ? head_bytes : 0},
           static_cast<int32_t>(count)};
 }
@@ -69,17 +64,9 @@ rotary::Heads like(const Argument& tensor, const HeadLayout& layout, const Argum
   return layout.heads;
 }
 
-rotary::Indices read_indices(const Argument& indices, const RotaryCall& call) {
+Indices read_indices(const Argument& indices, const RotaryCall& call) {
   indices.require_device_of(call.query);
-  const ScalarType type = indices.dtype();
-  if (type != ScalarType::Int && type != ScalarType::Long) {
-    refuse(indices.name(), " must have dtype int32 or int64, but has ",
-           dtype_name(indices.dtype()));
-  }
-  const bool is_int64 = type == ScalarType::Long;
-  return {.data = indices.data(),
-          .stride_bytes = stride_bytes(indices, -1, is_int64 ? 8 : 4),
-          .is_int64 = is_int64};
+  return indices.indices();
 }
 
 void read_cache(const RotaryCall& call, rotary::Params& params) {
@@ -96,7 +83,7 @@ void read_cache(const RotaryCall& call, rotary::Params& params) {
   params.width = static_cast<int32_t>(width);
   params.cache = cache.data();
   params.cache_rows = cache.size(0);
-  params.cache_row_bytes = stride_bytes(cache, 0, size_of(params.cache_type));
+  params.cache_row_bytes = cache.stride_bytes(0);
 }
 
 rotary::Operand read_rotated(const Argument& in, const Argument& out, const RotaryCall& call) {
@@ -165,11 +152,8 @@ rotary::Params read_call(const RotaryCall& call) {
 // Otherwise each sequence is a run. Only rotary_embedding has this form, so it is in place.
 void run_sequences(const RotaryCall& call, rotary::Params params, auto& device) {
   const int64_t batch = call.positions.size(0);
-  const int64_t position_bytes = params.positions.is_int64 ? 8 : 4;
-  const int64_t element_bytes = size_of(params.operands[kQuery].type);
-  const int64_t position_step = stride_bytes(call.positions, 0, position_bytes);
-  const int64_t steps[] = {stride_bytes(call.query, 0, element_bytes),
-                           call.key ? stride_bytes(call.key, 0, element_bytes) : 0};
+  const int64_t position_step = call.positions.stride_bytes(0);
+  const int64_t steps[] = {call.query.stride_bytes(0), call.key ? call.key.stride_bytes(0) : 0};
   if (params.tokens == 1) {
     params.positions.stride_bytes = position_step;
     for (const int role : {kQuery, kKey}) params.operands[role].in.row_bytes = steps[role];

@@ -76,6 +76,16 @@ struct FaultSink {
     if (!*place || what < place->what) *place = {what, value};
 #endif
   }
+
+  // For an index that is not within `count`.
+  DSA_HOST_DEVICE void note_outside(Fault fault, uint32_t row, int64_t index, int64_t count) const {
+    note(fault, row, index, static_cast<uint32_t>(min<int64_t>(count, UINT32_MAX)));
+  }
+
+  // The same for a slot, where -1 is padding.
+  DSA_HOST_DEVICE void note_slot(uint32_t row, int64_t slot, int64_t slots) const {
+    if (slot != -1) note_outside(Fault::kSlot, row, slot, slots);
+  }
 };
 
 }  // namespace dsa

@@ -84,7 +84,7 @@ inline constexpr int kDroppedBits = 13;                // Of fp32's fraction.
 inline constexpr int32_t kBiasGap = (127 - 15) << 23;  // In fp32's exponent field.
 
 // With `?:`, GCC would move floating-point work into a branch, and then not vectorise it.
-inline int32_t choose(bool condition, int32_t if_true, int32_t if_false) {
+DSA_HOST_DEVICE int32_t choose(bool condition, int32_t if_true, int32_t if_false) {
   return if_false ^ ((if_true ^ if_false) & -int32_t{condition});
 }
 

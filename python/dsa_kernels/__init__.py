@@ -10,6 +10,11 @@ from dsa_kernels._families.metadata_copy.functions import (
     bind_metadata_copy,
     copy_metadata,
 )
+from dsa_kernels._families.quantize.functions import (
+    quantize_indexer_queries,
+    store_attention_keys,
+    store_indexer_keys,
+)
 from dsa_kernels._families.rotary.functions import (
     FusedSetKVBufferArg,
     apply_rope_with_cos_sin_cache_inplace,
@@ -60,8 +65,11 @@ __all__ = [
     "indexer_scores",
     "indexer_topk",
     "install",
+    "quantize_indexer_queries",
     "reference",
     "rotary_embedding",
+    "store_attention_keys",
+    "store_indexer_keys",
     "synchronize",
     "topk",
     "topk_transform_packed_v2",

@@ -67,10 +67,10 @@ void process_tokens(const Params& params, int64_t begin, int64_t end) {
                        angles.data());
       });
     } else {
-      note_outside(params.faults, Fault::kPosition, token, position, params.cache_rows);
+      params.faults.note_outside(Fault::kPosition, token, position, params.cache_rows);
     }
     if (params.slots.data && !is_within(params.slots[token], params.slot_count)) {
-      note_outside(params.faults, Fault::kSlot, token, params.slots[token], params.slot_count);
+      params.faults.note_slot(token, params.slots[token], params.slot_count);
     }
     for (const Operand& operand : params.operands) {
       visit_float_type(operand.type, [&]<class Element>(Element) {

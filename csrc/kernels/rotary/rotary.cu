@@ -118,7 +118,7 @@ void rotary_heads(const LaunchPlan plan) {
       rotate_all<Float16>(fragments, angles);
     }
   } else if (group == 0 && fragment == 0) {
-    note_outside(plan.faults, Fault::kPosition, token, position, plan.cache_rows);
+    plan.faults.note_outside(Fault::kPosition, token, position, plan.cache_rows);
   }
 
   if constexpr (kIsInPlace) {
@@ -128,7 +128,7 @@ void rotary_heads(const LaunchPlan plan) {
     if (is_within(slot, plan.slot_count)) {
       store_all(fragments, heads, to_slot_0 + slot * buffer.row_bytes, buffer.head_bytes, gap);
     } else if (first_head == 0 && fragment == 0) {
-      note_outside(plan.faults, Fault::kSlot, token, slot, plan.slot_count);
+      plan.faults.note_slot(token, slot, plan.slot_count);
     }
   }
 }

@@ -7,6 +7,7 @@
 
 #include "platform/context.h"
 #include "platform/faults.h"
+#include "platform/indices.h"
 
 namespace dsa::rotary {
 
@@ -23,21 +24,6 @@ struct Heads {
 
   DSA_HOST_DEVICE char* at(int64_t row, int64_t head) const {
     return data + row * row_bytes + head * head_bytes;
-  }
-};
-
-// An int32 or int64 for each token.
-struct Indices {
-  const char* data = nullptr;
-  int64_t stride_bytes = 0;
-  bool is_int64 = false;
-
-  DSA_HOST_DEVICE const char* at(int64_t token) const { return data + token * stride_bytes; }
-  DSA_HOST_DEVICE int64_t operator[](int64_t token) const { return read(at(token)); }
-
-  DSA_HOST_DEVICE int64_t read(const char* element) const {
-    if (is_int64) return *reinterpret_cast<const int64_t*>(element);
-    return *reinterpret_cast<const int32_t*>(element);
   }
 };
 
@@ -71,17 +57,6 @@ struct Params {
 
   FaultSink faults;
 };
-
-DSA_HOST_DEVICE bool is_within(int64_t index, int64_t count) {
-  return static_cast<uint64_t>(index) < static_cast<uint64_t>(count);
-}
-
-// Notes an index that is not within `count`.
-DSA_HOST_DEVICE void note_outside(const FaultSink& faults, Fault fault, uint32_t token,
-                                  int64_t index, int64_t count) {
-  if (fault == Fault::kSlot && index == -1) return;
-  faults.note(fault, token, index, static_cast<uint32_t>(min<int64_t>(count, UINT32_MAX)));
-}
 
 struct Pair {
   float x, y;

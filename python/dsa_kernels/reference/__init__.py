@@ -7,6 +7,11 @@ from dsa_kernels.reference._indexer import (
     pack_indexer_cache,
 )
 from dsa_kernels.reference._metadata_copy import copy_metadata
+from dsa_kernels.reference._quantize import (
+    quantize_indexer_queries,
+    store_attention_keys,
+    store_indexer_keys,
+)
 from dsa_kernels.reference._rotary import rotate, store
 from dsa_kernels.reference._topk import paged_topk, ragged_topk, row_to_batch, topk
 
@@ -17,9 +22,12 @@ __all__ = [
     "indexer_topk",
     "pack_indexer_cache",
     "paged_topk",
+    "quantize_indexer_queries",
     "ragged_topk",
     "rotate",
     "row_to_batch",
     "store",
+    "store_attention_keys",
+    "store_indexer_keys",
     "topk",
 ]

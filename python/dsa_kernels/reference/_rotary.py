@@ -18,7 +18,7 @@ def _fused_multiply_add(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     return torch.where(moves, total.nextafter(error * torch.inf), total).float()
 
 
-def _round(values: Tensor, dtype: torch.dtype) -> Tensor:
+def round_to(values: Tensor, dtype: torch.dtype) -> Tensor:
     """Returns integer bits, in which a NaN has every bit set but the sign."""
     bits = torch.int32 if dtype == torch.float32 else torch.int16
     return values.to(dtype).view(bits).masked_fill(values.isnan(), torch.iinfo(bits).max)
@@ -34,8 +34,8 @@ def rotate(heads: Tensor, positions: Tensor, cos_sin_cache: Tensor, is_neox: boo
     cos, sin = cos_sin_cache[positions[rotates]].float().unsqueeze(1).chunk(2, dim=-1)
     x, y = heads[rotates][..., xs].float(), heads[rotates][..., ys].float()
 
-    new_x = _round(_fused_multiply_add(x, cos, -(y * sin)), heads.dtype)
-    new_y = _round(_fused_multiply_add(y, cos, x * sin), heads.dtype)
+    new_x = round_to(_fused_multiply_add(x, cos, -(y * sin)), heads.dtype)
+    new_y = round_to(_fused_multiply_add(y, cos, x * sin), heads.dtype)
     result = heads.clone(memory_format=torch.contiguous_format)
     result.view(new_x.dtype)[..., xs][rotates] = new_x
     result.view(new_y.dtype)[..., ys][rotates] = new_y
