@@ -73,10 +73,9 @@ def test_the_last_groups_are_spread_over_spare_blocks(topk_backend):
     "distribution", sweep(["normal", "ties", "ascending", "winners_in_one_slice"], quick=["ties"])
 )
 @pytest.mark.parametrize("k", [1, K])
-def test_a_row_split_over_several_clusters(topk_backend, distribution, k):
-    shortest_split = 1536 * 1024
+def test_a_row_of_millions(topk_backend, distribution, k):
     row = make_row(distribution, 3 * 2**20 + 5, k, topk_backend.device)
-    for lengths in ([len(row)], [shortest_split], [shortest_split - 1], [5], [len(row), 9000]):
+    for lengths in ([len(row)], [5], [len(row), 9000]):
         check_rows_of(row, lengths, k)
 
 

@@ -26,7 +26,8 @@ struct LongRows {
   int before;    // How many the earlier threads have.
   int turn = 0;  // Of block_prefix().
 
-  DSA_DEVICE LongRows(const Split& split, Workspace workspace) : least_length(split.from_length) {
+  DSA_DEVICE LongRows(const Split& split, Workspace workspace)
+      : least_length(kTuning.split_length) {
     const Params& params = split.params;
     const int first_row = thread_index() * kRowsPerThread;
     int lengths[kRowsPerThread];
@@ -72,13 +73,13 @@ DSA_DEVICE PartAssignment assign_part(const Split& split, bool parts_start_first
   // With parts enough for every row, a block needs only its own row's length.
   if (split.total_parts == params.rows * kTuning.most_parts) {
     const int row = has_row ? own_row : part / kTuning.most_parts;
-    if (length_of(row) < split.from_length) return has_row ? whole_row : nothing;
+    if (length_of(row) < kTuning.split_length) return has_row ? whole_row : nothing;
     if (has_row) return nothing;
     return {row, {row * kTuning.most_parts, kTuning.most_parts}, part % kTuning.most_parts};
   }
 
   const int own_length = has_row ? length_of(own_row) : params.width;
-  if (own_length < split.from_length) return whole_row;
+  if (own_length < kTuning.split_length) return whole_row;
 
   LongRows long_rows(split, workspace);
   if (has_row) return own_length < long_rows.least_length ? whole_row : nothing;

@@ -26,7 +26,7 @@ DSA_HOST_DEVICE constexpr bool follows_stragglers(Duty duty) {
 }
 
 struct LaunchPlan {
-  int blocks;  // For each part or schedule.
+  int blocks;  // For each schedule.
   int cluster_blocks;
   int shared_bytes;
   int total_parts = 0;  // Of all rows. With any, a second launch merges. See split.cuh.
@@ -39,8 +39,8 @@ struct LaunchPlan {
 template <class ClustersThatFit>
 LaunchPlan plan_clusters(int rows, int width, ClustersThatFit clusters_that_fit) {
   constexpr int kLargest = select::kMaxGroupBlocks, kPortable = kClusterTuning.portable_cluster;
-  const auto cluster_for_each_row = [&](int size, int total_parts = 0) {
-    return LaunchPlan{rows * size, size, kTuning.paired_shared_bytes, total_parts};
+  const auto cluster_for_each_row = [&](int size) {
+    return LaunchPlan{rows * size, size, kTuning.paired_shared_bytes};
   };
   const int schedules = ceil_div(rows, kClusterTuning.rows_per_schedule);
   const auto scheduled = [&](Duty duty, int clusters) {
@@ -49,10 +49,6 @@ LaunchPlan plan_clusters(int rows, int width, ClustersThatFit clusters_that_fit)
   };
   const int portable = clusters_that_fit(kPortable);
 
-  const int parts = min(portable / kTuning.blocks_per_multiprocessor / rows, kLargest);
-  if (width / rows >= kClusterTuning.multi_cluster_length && parts * kPortable > 2 * kLargest) {
-    return cluster_for_each_row(kPortable, rows * parts);
-  }
   // The largest clusters are faster only while each has its multiprocessors to itself.
   if (rows <= portable && rows <= clusters_that_fit(kLargest) / kTuning.blocks_per_multiprocessor) {
     return cluster_for_each_row(kLargest);

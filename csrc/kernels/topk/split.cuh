@@ -1,9 +1,10 @@
-// Two launches, for sharing a row among more blocks than a cluster has. The first selects k in each
-// part of a long row, and the second selects among those, which lie in position order like a row of
-// their own.
+// Two launches, for sharing a row among blocks where there are no clusters. The first selects k in
+// each part of a long row, and the second selects among those, which lie in position order like a
+// row of their own.
 #pragma once
 
 #include "kernels/topk/jobs.cuh"
+#include "kernels/topk/tuning.h"
 
 namespace dsa::topk {
 
@@ -19,7 +20,6 @@ struct RowParts {
 struct Split {
   Params params;
   int total_parts;
-  int from_length;      // Each part of such a row has more than k scores.
   float* scores;        // [total_parts, k]
   int32_t* positions;   // [total_parts, k]
   RowParts* row_parts;  // [rows], from the first launch. A count of 1 needs no merge.
@@ -35,7 +35,7 @@ struct Part {
   int index;
 
   DSA_DEVICE bool is_split(const Row& row) const {
-    return parts.count > 1 && row.length >= split.from_length;
+    return parts.count > 1 && row.length >= kTuning.split_length;
   }
 
   DSA_DEVICE Slice<Score> source(const Row& row) const {
@@ -45,8 +45,7 @@ struct Part {
   }
 
   DSA_DEVICE void write(const Row& row, const Selection<Score>& selection) const {
-    // In a block group, any member with no winners before it may write this.
-    if (index == 0 && selection.before == 0 && thread_index() == 0) {
+    if (index == 0 && thread_index() == 0) {
       split.row_parts[row.index] = {parts.first, is_split(row) ? parts.count : 1};
     }
     if (!is_split(row)) {
@@ -60,7 +59,7 @@ struct Part {
     for (int i = 0; i < kColumnsPerThread; ++i)
       scores[i] = selection.score(min(thread_index() + i * kThreads, selection.count - 1));
     keep_loads_above();
-    const int first = (parts.first + index) * params.k + selection.before;
+    const int first = (parts.first + index) * params.k;
 #pragma unroll
     for (int i = 0; i < kColumnsPerThread; ++i) {
       const int winner = thread_index() + i * kThreads;
@@ -68,21 +67,6 @@ struct Part {
       split.scores[first + winner] = scores[i];
       split.positions[first + winner] = selection.position(winner);
     }
-  }
-};
-
-// With clusters, every row has the same number of parts, along the grid's y.
-template <class Score>
-struct EvenParts : Split {
-  DSA_DEVICE Part<Score> own_part(const Row& row) const {
-    const int count = gridDim.y;
-    return {*this, params, {row.index * count, count}, static_cast<int>(blockIdx.y)};
-  }
-
-  DSA_DEVICE Slice<Score> source(const Row& row) const { return own_part(row).source(row); }
-
-  DSA_DEVICE void write(const Row& row, const Selection<Score>& selection) const {
-    own_part(row).write(row, selection);
   }
 };
 

@@ -48,11 +48,9 @@ Launch<Job> arguments_of(const Job& job, const LaunchPlan& plan) {
 }
 
 template <class Job>
-void launch_grouped(const Job& job, const LaunchPlan& plan, const GpuContext& gpu, int parts = 1) {
+void launch_grouped(const Job& job, const LaunchPlan& plan, const GpuContext& gpu) {
   if constexpr (kHasClusters) {
-    LaunchShape shape = shape_of(plan);
-    shape.grid.y = parts;
-    launch<topk_grouped<Job>>(shape, gpu, arguments_of(job, plan));
+    launch<topk_grouped<Job>>(shape_of(plan), gpu, arguments_of(job, plan));
   }
 }
 
@@ -90,13 +88,12 @@ bool all_rows_are_short(const Params& params) {
   return lead + params.width <= select::kMaxCandidates;
 }
 
-Split split_of(const Params& params, int total_parts, int from_length, GpuContext& gpu) {
+Split split_of(const Params& params, int total_parts, GpuContext& gpu) {
   const size_t entries = size_t{1} * total_parts * params.k;
   auto* scores = static_cast<float*>(
       gpu.scratch(entries * (sizeof(float) + sizeof(int32_t)) + params.rows * sizeof(RowParts)));
   auto* positions = reinterpret_cast<int32_t*>(scores + entries);
-  return {params, total_parts, from_length,
-          scores, positions,   reinterpret_cast<RowParts*>(positions + entries)};
+  return {params, total_parts, scores, positions, reinterpret_cast<RowParts*>(positions + entries)};
 }
 
 // Returns whether it has also written the values, or sorted, where the call asks for that.
@@ -108,21 +105,14 @@ bool select_rows(const Params& params, GpuContext& gpu) {
     return false;
   }
   const LaunchPlan plan = plan_job<WholeRows<Score>>(params, gpu);
-  const bool has_clusters = plan.cluster_blocks > 1;
   if (plan.total_parts == 0) {
-    has_clusters ? launch_grouped(whole_rows, plan, gpu)
-                 : launch<topk_single<Score>>(shape_of(plan), gpu, arguments_of(whole_rows, plan));
+    plan.cluster_blocks > 1
+        ? launch_grouped(whole_rows, plan, gpu)
+        : launch<topk_single<Score>>(shape_of(plan), gpu, arguments_of(whole_rows, plan));
     if (plan.duty == Duty::kStragglers) launch_other_rows(whole_rows, plan, gpu);
     return false;
   }
-  if (has_clusters) {
-    const Split split =
-        split_of(params, plan.total_parts, kClusterTuning.multi_cluster_length, gpu);
-    launch_grouped(EvenParts<Score>{split}, plan, gpu, plan.total_parts / params.rows);
-    launch_grouped(Merge{split}, plan, gpu);
-    return false;
-  }
-  const Split split = split_of(params, plan.total_parts, kTuning.split_length, gpu);
+  const Split split = split_of(params, plan.total_parts, gpu);
   launch<topk_parts<Score>>(
       shape_of({plan.total_parts + plan.blocks, 1, plan.shared_bytes}), gpu,
       {split, Workspace::buffer_capacity(plan.shared_bytes), plan.parts_start_first});
@@ -159,7 +149,7 @@ void run_gpu(const Params& params, [[maybe_unused]] const Handover& handover, Gp
         handover.cu_seqlens_q && handover.requests >= HandedRows::kMostBounds;
     if (has_many_bounds || wants_lean_kernel(params, gpu.device)) return run_gpu(params, gpu);
     const LaunchPlan plan = plan_job<HandedRows>(params, gpu);
-    if (plan.cluster_blocks > 1 && plan.total_parts == 0) {
+    if (plan.cluster_blocks > 1) {
       HandedRows job{{params}, handover};
       job.params.lengths = handover.lengths;
       launch_grouped(job, plan, gpu);

@@ -104,15 +104,10 @@ struct ClusterTuning {
   // delay the scores.
   int prefetched_table_entries;
 
-  // A row of this length is split among several clusters. That needs a second launch, which is
-  // planned only if the scores' width is at least this much for each row of the batch.
-  int multi_cluster_length;
-
   constexpr bool is_sound() const {
     const bool no_slice_is_too_short =
         select::slices_exceed(0, single_block_length, 8) &&
-        select::slices_exceed(0, eight_block_length, select::kMaxGroupBlocks) &&
-        select::slices_exceed(kMaxK, multi_cluster_length, select::kMaxGroupBlocks);
+        select::slices_exceed(0, eight_block_length, select::kMaxGroupBlocks);
     const bool groups_fill_a_cluster =
         std::has_single_bit(static_cast<unsigned>(portable_cluster)) && portable_cluster >= 2 &&
         portable_cluster <= select::kMaxGroupBlocks;
@@ -143,7 +138,6 @@ inline constexpr ClusterTuning kClusterTuning = {
     .straggler_blocks = 160,
     .straggler_doublings = 2,
     .prefetched_table_entries = 256 * 1024,
-    .multi_cluster_length = 1536 * 1024,
 };
 
 static_assert(kClusterTuning.is_sound());
