@@ -59,8 +59,8 @@ struct Device {
 
   // `first_row` is the call's row at which these parameters start.
   template <class Params>
-  void run(Params params, [[maybe_unused]] int64_t first_row = 0) {
-    if constexpr (requires { params.faults; }) params.faults = faults.from_row(first_row);
+  void run(Params params, int64_t first_row = 0) {
+    params.faults = faults.from_row(first_row);
     if constexpr (std::is_same_v<Context, TorchCpu>) {
       run_cpu(params, context);
     } else {

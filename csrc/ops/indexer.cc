@@ -106,9 +106,19 @@ Inputs read_inputs(const IndexerCall& call) {
   return inputs;
 }
 
-int32_t token_count(const char* name, int64_t count) {
+void require_not_negative(const char* name, int64_t count) {
   if (count < 0) refuse(name, " must be at least 0, but is ", count);
-  return static_cast<int32_t>(min<int64_t>(count, ::dsa::topk::kMaxWidth));
+}
+
+void read_forced_tokens(int64_t sink_tokens, int64_t local_tokens, int32_t k, Inputs& inputs) {
+  require_not_negative("sink_tokens", sink_tokens);
+  require_not_negative("local_tokens", local_tokens);
+  if (sink_tokens > k - local_tokens) {
+    refuse("sink_tokens and local_tokens must together be at most k = ", k, ", but are ",
+           sink_tokens, " and ", local_tokens);
+  }
+  inputs.sink_tokens = static_cast<int32_t>(sink_tokens);
+  inputs.local_tokens = static_cast<int32_t>(local_tokens);
 }
 
 template <class Element>
@@ -138,12 +148,13 @@ void run(const IndexerCall& call, Params& params) {
 
 void indexer_scores(const Tensor& q, const Tensor& weights, const Tensor& cache,
                     const Tensor& page_table, const Tensor& lengths,
-                    const OptionalTensor& cu_seqlens_q, const OptionalTensor& out,
+                    const OptionalTensor& cu_seqlens_q, const OptionalTensor& out, bool pads,
                     bool before_conversion) {
   const IndexerCall call(q, weights, cache, page_table, lengths, cu_seqlens_q, out,
                          before_conversion);
   Params params;
   params.inputs = read_inputs(call);
+  params.pads_scores = pads;
   if (call.out) {
     params.scores = output<float>(call, ScalarType::Float, params.inputs.width(),
                                   "q's rows, and 64 for each column of page_table");
@@ -155,13 +166,13 @@ void indexer_topk(const Tensor& q, const Tensor& weights, const Tensor& cache,
                   const Tensor& page_table, const Tensor& lengths,
                   const OptionalTensor& cu_seqlens_q, const OptionalTensor& offsets, bool slots,
                   int64_t sink_tokens, int64_t local_tokens, const OptionalTensor& out,
-                  bool before_conversion) {
+                  std::optional<int64_t> scratch_bytes, bool before_conversion) {
   IndexerCall call(q, weights, cache, page_table, lengths, cu_seqlens_q, out, before_conversion);
   call.offsets = {"offsets", offsets};
   Params params;
   params.inputs = read_inputs(call);
-  params.inputs.sink_tokens = token_count("sink_tokens", sink_tokens);
-  params.inputs.local_tokens = token_count("local_tokens", local_tokens);
+  params.scratch_bytes = scratch_bytes.value_or(INT64_MAX);
+  require_not_negative("scratch_bytes", params.scratch_bytes);
   if (slots && offsets) refuse("offsets must be None when slots is True");
   params.offsets = index_vector(call.offsets, params.inputs.rows, "q's rows", call);
   params.writes_slots = slots;
@@ -170,6 +181,8 @@ void indexer_topk(const Tensor& q, const Tensor& weights, const Tensor& cache,
     params.k = require_k_columns(call.out);
     params.winners = output<int32_t>(call, ScalarType::Int, params.k, "q's rows, and k");
   }
+  read_forced_tokens(sink_tokens, local_tokens, call.out ? params.k : ::dsa::topk::kMaxK,
+                     params.inputs);
   run(call, params);
 }
 

@@ -66,7 +66,7 @@ void read_outputs(const TopkCall& call, Params& params) {
     params.out_values = {values.data(), values.stride(0) * size_of(params.score_type)};
   }
   params.k = call.out ? static_cast<int32_t>(call.out.size(1)) : 0;
-  params.longest_uncut = call.lengths && !call.out_values ? params.k : 0;
+  params.allows_dummy_scores = call.lengths && !call.out_values;
   // With positions beside them, slots are sorted by position, which is the usual order.
   params.sort_by_value = call.sort_output && !call.out_positions;
 }

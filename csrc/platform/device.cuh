@@ -8,6 +8,7 @@
 //   kReducesInOneStep          whether a reduction is one instruction, or else a scan
 //   in_scalar_register         a collective: the same value, which every lane must hold
 //   DSA_DEVICE_RARE            for a function whose registers should not burden its caller
+//   DSA_IN_PLACE               for a kernel's const argument: such a function can refer to it
 //   shared_memory              the block's dynamic shared memory; there is no static kind
 //   load_vector, load_once     a 16-byte global load; the second will not be repeated
 //   store_streaming            a 16-byte global store that is the first to leave the caches
@@ -69,6 +70,12 @@ enum class Form { kSm80, kSm90 };
 #include "platform/amd/intrinsics.cuh"
 #else
 #include "platform/nvidia/intrinsics.cuh"
+#endif
+
+#if defined(DSA_PLATFORM_CUDA)
+#define DSA_IN_PLACE __grid_constant__
+#else
+#define DSA_IN_PLACE
 #endif
 
 namespace dsa {

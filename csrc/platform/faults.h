@@ -88,4 +88,14 @@ struct FaultSink {
   }
 };
 
+// Notes where `cu_seqlens_q` descends, from every `step`th request on from `first`.
+DSA_HOST_DEVICE void note_descents(const FaultSink& faults, const int32_t* cu_seqlens_q,
+                                   uint32_t requests, uint32_t first, uint32_t step) {
+#pragma unroll 1
+  for (uint32_t request = first; request < requests; request += step) {
+    const int32_t end = cu_seqlens_q[request + 1];
+    if (end < cu_seqlens_q[request]) return faults.note(Fault::kDescendingBound, request + 1, end);
+  }
+}
+
 }  // namespace dsa

@@ -114,15 +114,58 @@ def test_it_equals_the_topk_of_the_scores(device, k):
     assert torch.equal(batch.topk(k), expected)
 
 
-@pytest.mark.parametrize("sink", [0, 4, 70, 2**40])
-@pytest.mark.parametrize("local", [0, 1, 30])
+@pytest.mark.parametrize(("sink", "local"), [(4, 0), (0, 1), (4, 30), (K, 0), (0, K), (18, 30)])
 def test_sink_and_local_tokens(device, sink, local):
-    batch = make_batch([(9, 2000), (1, 20), (2, 130), (1, 3000)], 64, device)
+    batch = make_batch([(9, 2000), (1, 20), (2, K + 1), (2, 130), (1, 3000)], 64, device)
     for form in (batch, batch.as_decode()):
         check_exact_topk(form, K, sink_tokens=sink, local_tokens=local)
-    if sink + local <= K:
-        winners = batch.topk(K, sink_tokens=sink, local_tokens=local)[-1].tolist()
-        assert {*range(sink), *range(3000 - local, 3000)} <= {*winners}
+    winners = batch.topk(K, sink_tokens=sink, local_tokens=local)[-1].tolist()
+    assert {*range(sink), *range(3000 - local, 3000)} <= {*winners}
+
+
+@pytest.mark.parametrize("length", [300, 20_000])
+@pytest.mark.parametrize("nans", [1, K - 7, K - 6, K - 5, 64])
+def test_forced_tokens_win_over_nan_which_still_wins_over_the_rest(device, length, nans):
+    batch = make_batch([(1, length)], 32, device)
+    scales, pages = batch.cache[:, 8192:].view(torch.float32), batch.page_table[0]
+    scales[pages[1]] = torch.inf  # Earlier than the NaNs, so they would win a tie.
+    keys = batch.cache[:, :8192].view(torch.float8_e4m3fn)
+    batch.weights.fill_(1)
+    keys[int(pages[1])] = batch.q[0, 0].repeat(64)
+    scales[pages[2], :nans] = torch.nan
+    free = [*range(64, 64 + K - 6 - nans), *range(128, 128 + min(nans, K - 6))]
+    expected = [0, 1, *free, *range(length - 4, length)]
+    for module in (dsa_kernels, reference):
+        assert batch.topk(K, module, sink_tokens=2, local_tokens=4).tolist() == [expected]
+    check_exact_topk(batch, K, slots=True, sink_tokens=2, local_tokens=4)
+
+
+def test_scores_that_we_allocate_are_minus_infinity_past_each_length(device):
+    batch = make_batch([(1, 50), (19, 300), (1, 0), (2, 9000), (1, 50)], 32, device)
+    decode = batch.as_decode()
+    batch.cu_seqlens_q[0] += 1  # No request holds the first row, or the last.
+    batch.cu_seqlens_q[-1] -= 1
+    for form in (batch, decode):
+        assert torch.equal(form.scores(), form.scores(reference))
+
+
+@pytest.mark.parametrize("rows", [0, 1, 3, 17])
+def test_any_limit_on_scratch(device, rows):
+    batch = make_batch([(11, 300), (1, 100), (0, 0), (27, 200)], 32, device)
+    limit = rows * batch.page_table.shape[1] * 64 * 4
+    for form in (batch, batch.as_decode()):
+        winners = form.topk(K, slots=True, local_tokens=2, scratch_bytes=limit)
+        assert torch.equal(winners, form.topk(K, reference, slots=True, local_tokens=2))
+
+
+def test_more_requests_than_a_chunk_goes_through(device):
+    """Most have no rows."""
+    few = make_batch([(2, 100 + 5 * index) for index in range(10)], 32, device)
+    owners = torch.arange(20_000, device=device) // 2000
+    bounds = (torch.arange(20_001, device=device) + 700) // 2000 * 2
+    many = replace(few, page_table=few.page_table[owners], cu_seqlens_q=bounds)
+    for limit in (None, 3 * few.page_table.shape[1] * 64 * 4):
+        assert torch.equal(many.topk(K, slots=True, scratch_bytes=limit), few.topk(K, slots=True))
 
 
 @pytest.mark.parametrize("rows", [(3, 20), (3, 50), (4, 4), (70, 70)])
@@ -152,6 +195,7 @@ def test_a_row_that_no_request_holds_is_all_padding(device, slots):
     assert (none.topk(K, slots=slots) == -1).all()
 
 
+@pytest.mark.usefixtures("wild_values")
 def test_wild_lengths_are_cut_and_wild_pages_count_as_zeros(device):
     batch = make_batch([(3, 256), (2, 256), (1, 256)], 32, device, spare_columns=0)
     batch.lengths = batch.lengths.new_tensor([-(2**31), 2**31 - 1, 257, -1, 256, 300])
@@ -163,6 +207,7 @@ def test_wild_lengths_are_cut_and_wild_pages_count_as_zeros(device):
 
 
 @pytest.mark.parametrize("rows", [7, 10])
+@pytest.mark.usefixtures("wild_values")
 def test_wild_request_bounds_give_positions_inside_the_table(device, rows):
     batch = make_batch([(rows, 256)] * 4, 64, device, spare_columns=0)
     for bounds in ([40, 0, 40, 3, 37], [-(2**31), 2**31 - 1, -5, 99, 7], [0, 30, 10, 35, 40]):
@@ -171,6 +216,7 @@ def test_wild_request_bounds_give_positions_inside_the_table(device, rows):
         assert ((winners >= -1) & (winners < 256)).all()
 
 
+@pytest.mark.usefixtures("wild_values")
 def test_no_rows_and_no_pages(device):
     batch = make_batch([(0, 100)], 32, device)
     assert batch.scores().shape == (0, 192) and batch.topk(K).shape == (0, K)

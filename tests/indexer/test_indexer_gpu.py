@@ -43,6 +43,7 @@ def test_a_large_batch(heads, name):
 @pytest.mark.parametrize(
     ("requests", "rows"), [(1, 5), (5, 4), (16, 4), (127, 1), (128, 1), (64, 4), (67, 4)]
 )
+@pytest.mark.usefixtures("wild_values")
 def test_each_launch_of_the_selection(requests, rows):
     """Few rows find their own requests and lengths, which the scoring describes for the others."""
     lengths = [2**17 if index % 50 == 0 else 700 + 150 * index for index in range(requests)]
@@ -167,3 +168,29 @@ def test_scratch_stays_under_512_mib(rows, keys):
     q = q.view(torch.uint8)[some].view(q.dtype)
     inputs = q, weights[some], cache, table.expand(5, -1), lengths[some]
     assert torch.equal(out[some], reference.indexer_topk(*inputs, K))
+
+
+@pytest.mark.parametrize("limit", [2**19, 10**7, 10**8])
+def test_scratch_stays_under_the_callers_limit(limit):
+    batch = make_batch([(512, 2**17)], 32, "cuda", spare_columns=0)
+    expected = batch.topk(K)
+    out = torch.empty_like(expected)
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    batch.topk(K, scratch_bytes=limit, out=out)
+    assert torch.cuda.memory_stats()["requested_bytes.all.peak"] - before <= limit + 8 * len(out)
+    assert torch.equal(out, expected)
+
+
+def test_the_growing_calls_of_a_prefill_reserve_under_1_gib():
+    batch = make_batch([(2048, 2**17)], 32, "cuda")
+    out = batch.lengths.new_empty(2048, K)
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_reserved()
+    for end in range(2048, 2**17 + 1, 2048):
+        lengths = batch.lengths - (2**17 - end)
+        replace(batch, page_table=batch.page_table[:, : end // 64], lengths=lengths).topk(
+            K, out=out
+        )
+    assert torch.cuda.memory_reserved() - before < 800 * 2**20

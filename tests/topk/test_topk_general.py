@@ -63,6 +63,7 @@ def test_values_are_the_winners_bits(topk_backend, dtype, mapping, wants_positio
         positions.assert_holds(batch.expected)
 
 
+@pytest.mark.usefixtures("wild_values")
 def test_a_short_row_is_cut_to_the_scores_only_for_values(backend):
     with torch.device(backend.device):
         scores, values = torch.tensor(SCORES)[:, :2], torch.zeros(2, 4)

@@ -56,6 +56,7 @@ def wild_call(device, name):
 
 
 @pytest.mark.parametrize("name", FORMS)
+@pytest.mark.usefixtures("wild_values")
 def test_lengths_and_starts_that_cannot_be_right(topk_backend, name):
     FORMS[name].check(*wild_call(topk_backend.device, name))
 
@@ -79,6 +80,7 @@ def test_no_rows(topk_backend, name):
 
 
 @pytest.mark.parametrize("name", forms_taking("table"))
+@pytest.mark.usefixtures("wild_values")
 def test_lengths_are_cut_to_the_table(topk_backend, name):
     batch = Batch.of([torch.arange(WIDTH, device=topk_backend.device).float()])
     for covers in (64, K, 3008):
@@ -86,6 +88,7 @@ def test_lengths_are_cut_to_the_table(topk_backend, name):
 
 
 @pytest.mark.parametrize("name", ["op_transform_fused", "transform_packed_v2"])
+@pytest.mark.usefixtures("wild_values")
 def test_empty_tables(topk_backend, name):
     batch = Batch.of([torch.randn(9, device=topk_backend.device)], 2)
     call = call_for(FORMS[name], batch)
@@ -160,6 +163,7 @@ def test_one_token_prefill_is_not_decode(topk_backend):
         FORMS["op_transform_fused"].check(call, (table[:, -K:], None))
 
 
+@pytest.mark.usefixtures("wild_values")
 def test_row_to_batch(topk_backend):
     form = FORMS["transform_packed_v2"]
     call = small_call(topk_backend.device, 5, table=TABLE, row_to_batch=[2, 2, 3, -1, INT32_MAX])
@@ -170,6 +174,7 @@ def test_row_to_batch(topk_backend):
 
 
 @pytest.mark.parametrize("name", forms_taking("offsets"))
+@pytest.mark.usefixtures("wild_values")
 def test_offsets_skip_the_padding_and_wrap(topk_backend, name):
     call = small_call(
         topk_backend.device, 3, lengths=[4, 1, 4], starts=[1, 1, 0], offsets=[50, 60, INT32_MAX]
@@ -185,6 +190,7 @@ def test_sort_output(topk_backend):
     FORMS["deepseek_v4_sorted_with_raw"].check(call, by_position)
 
 
+@pytest.mark.usefixtures("wild_values")
 def test_topk_defaults_and_integer_types(topk_backend):
     device = topk_backend.device
     scores = torch.tensor([[0.0, 8, 1, 9, 2]] * 2, device=device)

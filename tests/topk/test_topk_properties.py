@@ -81,6 +81,7 @@ def calls(draw, form, device):
 
 
 @pytest.mark.parametrize("examples", sweep([50, 300], quick=[50]))
+@pytest.mark.usefixtures("wild_values")
 def test_every_form_agrees_with_the_reference(topk_backend, examples):
     is_cpu_backend = topk_backend.name == "cpu"
 

@@ -141,6 +141,7 @@ def test_unaligned_starts_and_outputs(topk_backend, dtype, length):
         batch.check(shift)
 
 
+@pytest.mark.usefixtures("wild_values")
 def test_rows_that_share_their_scores(topk_backend):
     """A row stride of 0, as in one request's causal rows."""
     scores = torch.randn(1, 9000, device=topk_backend.device).expand(3, -1)

@@ -56,6 +56,7 @@ def test_long_rows_share_a_real_gpu(long_rows):
             check_rows_of(row, [*[SPLIT + 5] * long_rows, *[3000] * short_rows, len(row)])
 
 
+@pytest.mark.usefixtures("wild_values")
 def test_rows_that_are_cut_short_or_have_no_lengths(topk_backend):
     """The parts are assigned before a row's start and its table have cut it."""
     device, width = topk_backend.device, SPLIT + 1000

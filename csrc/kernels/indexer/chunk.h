@@ -9,12 +9,25 @@ inline constexpr int kMaxChunkRows = 4096;
 // Of the table, summed over a chunk's rows. It keeps a chunk's cost within 32 bits.
 inline constexpr int kMaxChunkPages = 1 << 26;
 
+struct Range {
+  int32_t begin;
+  int32_t end;
+};
+
+// A row that no request holds has no length.
+struct LiveRow {
+  int32_t request;
+  int32_t length;
+};
+
 // Its rows count from `first_row`, here and in the schedule.
 struct Chunk {
   Inputs inputs;
   int32_t first_row = 0;
   int32_t rows = 0;
   topk::Output<float> scores;
+  bool pads_scores = false;
+  FaultSink faults = {};  // It counts rows as the call does.
 
   // The rest is for a selection that follows. A row of at most k keys needs no scores.
   int32_t longest_unscored = 0;
@@ -43,10 +56,21 @@ struct Chunk {
     return below;
   }
 
-  DSA_HOST_DEVICE void describe_row(int32_t row) const {
+  // The requests that can have rows in the chunk. Over a call's chunks these ranges only touch,
+  // even if `cu_seqlens_q` descends, because a bisection never goes back as its target rises.
+  DSA_HOST_DEVICE Range requests() const {
+    return {max(request_of(0), 0), min(request_of(rows - 1) + 1, inputs.requests)};
+  }
+
+  DSA_HOST_DEVICE LiveRow live_row(int32_t row) const {
     const int32_t length = cut_length(row), request = request_of(row);
-    cut_lengths[row] = request >= 0 && request < inputs.requests ? length : 0;
-    row_requests[row] = request;
+    return {request, request >= 0 && request < inputs.requests ? length : 0};
+  }
+
+  DSA_HOST_DEVICE void describe_row(int32_t row, LiveRow live) const {
+    if (!cut_lengths) return;
+    cut_lengths[row] = live.length;
+    row_requests[row] = live.request;
   }
 
   DSA_HOST_DEVICE const int32_t* pages_of(int32_t request) const {
@@ -58,21 +82,32 @@ struct Chunk {
   }
 
   // Overwrites the scores of a row's sink and local tokens in [begin, end), as one of `workers`.
+  // Nothing outranks NaN. The sinks come first and so win its ties, and top-k sees to the others.
   DSA_HOST_DEVICE void force_tokens(int32_t row, int32_t begin, int32_t end, int worker,
                                     int workers) const {
     const int32_t length = cut_length(row);
     const auto fill = [&](int32_t from, int32_t to) {
 #pragma unroll 1
       for (int32_t key = max(from, begin) + worker; key < min(to, end); key += workers) {
-        scores.row(row)[key] = __builtin_inff();
+        scores.row(row)[key] = __builtin_nanf("");
       }
     };
     fill(0, min(inputs.sink_tokens, length));
     fill(length - inputs.local_tokens, length);
   }
+
+  // Writes -inf over those of a row's scores in `keys` that are past its length.
+  DSA_HOST_DEVICE void pad_scores(int32_t row, Range keys, int worker, int workers) const {
+    float* out = scores.row(row);
+    for (int32_t key = max(keys.begin, live_row(row).length) + worker; key < keys.end;
+         key += workers) {
+      out[key] = -__builtin_inff();
+    }
+  }
 };
 
-// The implementations. Each scores a chunk, and describes its rows if a selection follows.
+// The implementations. Each scores a chunk, describes its rows, pads them if asked, and notes
+// their faults (faults.h).
 namespace cpu {
 void score(const Chunk& chunk, const CpuContext& context);
 }

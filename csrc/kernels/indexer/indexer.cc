@@ -14,15 +14,22 @@ namespace {
 // The most that a selection's scores may take. With top-k's own scratch it stays under 512 MiB.
 constexpr int64_t kGpuScoreBytes = int64_t{496} << 20;
 constexpr int64_t kCpuScoreBytes = int64_t{64} << 20;
-static_assert(kCpuScoreBytes >= topk::kMaxWidth * sizeof(float), "a chunk holds at least a row");
 static_assert(kPageKeys * sizeof(float) % topk::Handover::kLineBytes == 0);
 
+// torch's allocator keeps a block of each size that it is asked for, and a prefill's calls each
+// need a little more than the last. In these sizes, all together are 1.5 times the largest.
+int64_t size_class_of(int64_t score_bytes) {
+  int64_t size = kGpuScoreBytes;
+  while (size / 3 >= max<int64_t>(score_bytes, 1)) size /= 3;
+  return size;
+}
+
 // Chunks are about equal, and hold whole tiles where they can.
-int32_t rows_of_a_chunk(const Params& params, int64_t score_bytes) {
+int32_t rows_of_a_chunk(const Params& params, int64_t most_score_bytes) {
   const Inputs& inputs = params.inputs;
   const int32_t most_pages =
-      params.k > 0 ? score_bytes / (kPageKeys * sizeof(float)) : kMaxChunkPages;
-  const int32_t most = min(kMaxChunkRows, most_pages / max(inputs.table_pages, 1));
+      params.k > 0 ? most_score_bytes / (kPageKeys * sizeof(float)) : kMaxChunkPages;
+  const int32_t most = std::clamp(most_pages / max(inputs.table_pages, 1), 1, kMaxChunkRows);
   if (inputs.rows <= most) return inputs.rows;
   const int32_t tile_rows = min(most, most_tile_rows(inputs.heads));
   const int32_t tiles = ceil_div(inputs.rows, tile_rows);
@@ -37,7 +44,9 @@ topk::Params selection_of(const Params& params, const Chunk& chunk) {
   selection.width = params.inputs.width();
   selection.k = params.k;
   selection.lengths = chunk.cut_lengths;
-  selection.longest_uncut = params.k;
+  selection.allows_dummy_scores = true;
+  selection.forced_tail = params.inputs.local_tokens;
+  selection.faults = params.faults.from_row(chunk.first_row);
   selection.out = {params.winners.row(chunk.first_row), params.winners.stride};
   selection.offsets = params.offsets ? params.offsets + chunk.first_row : nullptr;
   if (params.writes_slots) {
@@ -47,21 +56,29 @@ topk::Params selection_of(const Params& params, const Chunk& chunk) {
     selection.table_rows = params.inputs.requests;
     selection.table_covers = params.inputs.width();
     selection.page_bits = Page::kKeyBits;
+    selection.cache_pages = params.inputs.cache.count;
     selection.row_to_batch = chunk.row_requests;
   }
   return selection;
 }
 
 template <class Allocate, class Score, class Select>
-void run_in_chunks(const Params& params, int64_t score_bytes, Allocate allocate, Score score,
+void run_in_chunks(const Params& params, int64_t device_score_bytes, Allocate allocate, Score score,
                    Select select) {
   const Inputs& inputs = params.inputs;
   if (inputs.rows == 0) return;
-  const int32_t most_rows = rows_of_a_chunk(params, score_bytes);
-  Chunk chunk{.inputs = inputs, .scores = {}, .longest_unscored = params.k};
+  const int64_t most_score_bytes = min(device_score_bytes, params.scratch_bytes);
+  const int32_t most_rows = rows_of_a_chunk(params, most_score_bytes);
+  Chunk chunk{.inputs = inputs,
+              .scores = {},
+              .pads_scores = params.pads_scores,
+              .faults = params.faults,
+              .longest_unscored = params.k};
   if (params.k > 0) {
-    const size_t row_bytes = inputs.width() * sizeof(float) + 2 * sizeof(int32_t);
-    chunk.scores = {static_cast<float*>(allocate(most_rows * row_bytes)), inputs.width()};
+    const int64_t needed = int64_t{most_rows} * inputs.width() * sizeof(float);
+    const int64_t score_bytes = max(needed, min(size_class_of(needed), most_score_bytes));
+    void* scratch = allocate(score_bytes + most_rows * 2 * sizeof(int32_t));
+    chunk.scores = {static_cast<float*>(scratch), inputs.width()};
     chunk.cut_lengths = reinterpret_cast<int32_t*>(chunk.scores.row(most_rows));
     chunk.row_requests = chunk.cut_lengths + most_rows;
   }

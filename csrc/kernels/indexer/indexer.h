@@ -37,7 +37,7 @@ struct Inputs {
   const int32_t* lengths = nullptr;       // [rows]
   const int32_t* cu_seqlens_q = nullptr;  // [requests + 1], or null if row r is request r
 
-  // So many of each row's first and last keys score +inf.
+  // So many of each row's first and last keys win, whatever they score. Together at most k.
   int32_t sink_tokens = 0;
   int32_t local_tokens = 0;
 
@@ -48,11 +48,16 @@ struct Inputs {
 struct Params {
   Inputs inputs;
   topk::Output<float> scores;  // [rows, width]
+  bool pads_scores = false;    // With -inf past each length, where they are otherwise unspecified.
 
   int32_t k = 0;
   topk::Output<int32_t> winners;
   bool writes_slots = false;
   const int32_t* offsets = nullptr;  // [rows] or null: added to each position
+  // The most that the scores in scratch may take, unless one row's are more.
+  int64_t scratch_bytes = INT64_MAX;
+
+  FaultSink faults;
 };
 
 void run_cpu(const Params& params, const CpuContext& cpu);

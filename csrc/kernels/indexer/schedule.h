@@ -42,7 +42,14 @@ DSA_HOST_DEVICE void for_each_tile_of(const Chunk& chunk, int32_t request, int m
   }
 }
 
-// `longest` is the greatest cut length among a tile's rows.
+DSA_HOST_DEVICE int32_t longest_length(const Chunk& chunk, const Tile& tile) {
+  int32_t longest = 0;
+#pragma unroll 1
+  for (int i = 0; i < tile.rows; ++i) longest = max(longest, chunk.cut_length(tile.first_row + i));
+  return longest;
+}
+
+// `longest` is a tile's longest_length().
 DSA_HOST_DEVICE int32_t pages_to_score(const Chunk& chunk, int32_t longest) {
   return longest > chunk.longest_unscored ? ceil_div<uint32_t>(longest, kPageKeys) : 0;
 }

@@ -139,7 +139,7 @@ DSA_DEVICE Assignment follow_stragglers(const Launch<Job>& launch, Workspace wor
 // does not get its code prefetched, and the stragglers' launch has just fetched this kernel's.
 template <class Job>
 DSA_KERNEL(kThreads, kTuning.blocks_per_multiprocessor)
-void topk_grouped(const Launch<Job> launch) {
+void topk_grouped(const DSA_IN_PLACE Launch<Job> launch) {
   const Workspace workspace{kWorkspaceOffset};
   auto& memory = *reinterpret_cast<ClusterMemory*>(shared_memory() + kClusterMemoryOffset);
   const int in_cluster = blockIdx.x & ((1 << launch.cluster_bits) - 1);

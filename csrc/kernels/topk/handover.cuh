@@ -13,7 +13,7 @@ struct HandedRows : WholeRows<float> {
 
   Handover handover;
 
-  // By whole warps.
+  // By whole warps. The kernel ahead notes the faults of lengths and requests.
   DSA_DEVICE Row row(int32_t index) const {
     Row row{};
     row.index = index;
@@ -22,6 +22,7 @@ struct HandedRows : WholeRows<float> {
     row.table_row = request_of(handover.first_row + index);
     if (row.table_row >= 0 && row.table_row < handover.requests) {
       row.length = max(min(length, params.width), 0);
+      row.may_have_fault = row.has_odd_offset();
     }
     return row;
   }

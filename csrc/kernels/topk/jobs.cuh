@@ -7,7 +7,7 @@
 // The jobs of a split row are in split.cuh, and the indexer's is in handover.cuh.
 #pragma once
 
-#include "kernels/topk/row.h"
+#include "kernels/topk/faults.h"
 #include "select/select.cuh"
 
 namespace dsa::topk {
@@ -21,10 +21,12 @@ using select::Workspace;
 inline constexpr int kColumnsPerThread = kMaxK / kThreads;
 
 // Stage by stage and without branches, so that a thread's lookups are all in flight together.
+// Returns the largest page that it met.
 template <int kColumns, class PositionOf>
-DSA_DEVICE void write_columns(const Params& params, const Row& row, const Winners& winners,
-                              PositionOf position_of) {
+DSA_DEVICE uint32_t write_columns(const Params& params, const Row& row, const Winners& winners,
+                                  PositionOf position_of) {
   int32_t positions[kColumns], mapped[kColumns];
+  uint32_t largest_page = 0;
 #pragma unroll
   for (int i = 0; i < kColumns; ++i) {
     positions[i] = position_of(min(thread_index() + i * kThreads, winners.count - 1));
@@ -32,8 +34,11 @@ DSA_DEVICE void write_columns(const Params& params, const Row& row, const Winner
   if (params.is_paged) {
     const int32_t* pages = computed_once(row.pages(params));
 #pragma unroll
-    for (int i = 0; i < kColumns; ++i)
-      mapped[i] = Row::look_up(pages, params.page_bits, positions[i]);
+    for (int i = 0; i < kColumns; ++i) {
+      const uint32_t page = pages[static_cast<uint32_t>(positions[i]) >> params.page_bits];
+      mapped[i] = Row::slot_of(page, params.page_bits, positions[i]);
+      largest_page = max(largest_page, page);
+    }
   } else {
 #pragma unroll
     for (int i = 0; i < kColumns; ++i) mapped[i] = row.plus_offset(positions[i]);
@@ -49,15 +54,50 @@ DSA_DEVICE void write_columns(const Params& params, const Row& row, const Winner
   if (params.out_positions)
     store(computed_once(params.out_positions.row(row.index) + first), positions);
   store(computed_once(params.out.row(row.index) + first), mapped);
+  return largest_page;
+}
+
+// What few rows need: it notes faults, and goes over the columns that this thread has just written.
+// It reads the row again, so that the selection need not keep what only this uses.
+template <class PositionOf>
+DSA_DEVICE_RARE void amend_row(const Params& params, int row_index, Winners winners,
+                               PositionOf position_of, uint32_t largest_page) {
+  const Row row(params, row_index);
+  if (row.may_have_fault) note_faults(params, row, thread_index(), kThreads);
+  const bool has_wrong_page = largest_page > last_page(params);
+  if (has_wrong_page) note_wrong_page(params, row, largest_page);
+#pragma unroll 1
+  for (int i = thread_index(); i < winners.count; i += kThreads) {
+    const int column = winners.before + i;
+    if (!has_wrong_page && column < params.k - params.forced_tail) continue;
+    const int32_t position = row.with_forced_tail(params, column, position_of(i));
+    row.write(params, column, position, row.map(params, position, row.page_of(params, position)));
+  }
 }
 
 template <class PositionOf>
 DSA_DEVICE void write_positions(const Params& params, const Row& row, const Winners& winners,
                                 PositionOf position_of) {
-  if (thread_index() >= winners.count) return;
-  // A member of a block group usually has few of the winners.
-  if (winners.count <= 2 * kThreads) return write_columns<2>(params, row, winners, position_of);
-  write_columns<kColumnsPerThread>(params, row, winners, position_of);
+  uint32_t largest_page = 0;
+  if (thread_index() < winners.count) {
+    // A member of a block group usually has few of the winners.
+    largest_page = winners.count <= 2 * kThreads
+                       ? write_columns<2>(params, row, winners, position_of)
+                       : write_columns<kColumnsPerThread>(params, row, winners, position_of);
+  }
+  const bool has_tail = params.forced_tail > 0 && row.length > params.k;
+  if (row.may_have_fault | (largest_page > last_page(params)) | has_tail) [[unlikely]] {
+    amend_row(params, row.index, winners, position_of, largest_page);
+  }
+}
+
+template <class Score>
+DSA_DEVICE void write_row(const Params& params, const Row& row, const Selection<Score>& selection) {
+#pragma unroll 1
+  for (int column = row.length + thread_index(); column < params.k; column += kThreads) {
+    row.write(params, column, -1, -1);
+  }
+  write_positions(params, row, selection, [selection](int i) { return selection.position(i); });
 }
 
 template <class Element>
@@ -70,11 +110,7 @@ struct WholeRows {
   }
 
   DSA_DEVICE void write(const Row& row, const Selection<Score>& selection) const {
-    write_positions(params, row, selection, [&](int i) { return selection.position(i); });
-#pragma unroll 1
-    for (int column = row.length + thread_index(); column < params.k; column += kThreads) {
-      row.write(params, column, -1, -1);
-    }
+    write_row(params, row, selection);
   }
 };
 

@@ -13,7 +13,7 @@ static_assert(Workspace::kLeastBytes >= kSortSharedBytes);
 // One block for each row.
 template <class Score>
 DSA_KERNEL(kThreads, kTuning.blocks_per_multiprocessor)
-void topk_single(const Launch<WholeRows<Score>> launch) {
+void topk_single(const DSA_IN_PLACE Launch<WholeRows<Score>> launch) {
   const Workspace workspace{kWorkspaceOffset};
   workspace.clear_histogram();
   wait_for_prior_kernels();
@@ -30,7 +30,7 @@ struct ShortLaunch {
 // One block for each of many short rows. With half the registers, twice the blocks overlap.
 template <class Score>
 DSA_KERNEL(kThreads, kTuning.short_blocks_per_multiprocessor)
-void topk_short(const ShortLaunch<Score> launch) {
+void topk_short(const DSA_IN_PLACE ShortLaunch<Score> launch) {
   const WholeRows<Score>& job = launch.job;
   const bool follows = kHasClusters && launch.follows_long_rows;
   const Workspace workspace{kWorkspaceOffset};
@@ -54,7 +54,7 @@ struct PartsLaunch {
 // Without clusters: a block for each short row, and for each part of a long one.
 template <class Score>
 DSA_KERNEL(kThreads, kTuning.blocks_per_multiprocessor)
-void topk_parts(const PartsLaunch launch) {
+void topk_parts(const DSA_IN_PLACE PartsLaunch launch) {
   const Split& split = launch.split;
   const Workspace workspace{kWorkspaceOffset};
   workspace.clear_histogram();
@@ -69,7 +69,7 @@ void topk_parts(const PartsLaunch launch) {
 
 // The launch after it, with a block for each row. It also does what would need a third.
 DSA_KERNEL(kThreads, kTuning.blocks_per_multiprocessor)
-void topk_merge(const Launch<Merge> launch) {
+void topk_merge(const DSA_IN_PLACE Launch<Merge> launch) {
   const Params& params = launch.job.params;
   const Workspace workspace{kWorkspaceOffset};
   workspace.clear_histogram();

@@ -22,6 +22,11 @@ DSA_HOST_DEVICE int32_t table_row_of(const Params& params, int32_t row) {
   return bounds_passed - 1;
 }
 
+// The last page that a table may name. A negative one is larger, as it is compared unsigned.
+DSA_HOST_DEVICE uint32_t last_page(const Params& params) {
+  return min<uint32_t>(params.cache_pages - 1, INT32_MAX >> params.page_bits);
+}
+
 // A row after its device-side values have been cut to what the tensors hold.
 struct Row {
   int32_t index;
@@ -29,11 +34,14 @@ struct Row {
   int32_t length;  // At most k means that every position wins.
   int32_t table_row;
   int32_t offset;
+  int32_t asked_length;  // Before any cut. It differs from `length` only in a fault or in padding.
+  bool may_have_fault;   // A quick test, which is rarely true of a right row that has work.
 
   Row() = default;
   DSA_HOST_DEVICE Row(const Params& params, int32_t row) : index(row), table_row(0) {
     start = params.starts ? load_constant(params.starts + row) : 0;
-    length = params.lengths ? load_constant(params.lengths + row) : INT32_MAX;
+    length = asked_length = params.lengths ? max(load_constant(params.lengths + row), 0)
+                                           : static_cast<uint32_t>(params.width) - start;
     offset = params.offsets ? load_constant(params.offsets + row) : 0;
     if (params.is_paged) {
       table_row = table_row_of(params, row);
@@ -41,8 +49,22 @@ struct Row {
       length = min(length, has_table ? params.table_covers : 0);
     }
     if (start < 0) length = 0;
-    if (length > params.longest_uncut) length = min(length, params.width - start);
+    if (length > (params.allows_dummy_scores ? params.k : 0))
+      length = min(length, params.width - start);
     length = max(length, 0);
+
+    may_have_fault = (length != asked_length) | has_odd_offset();
+    // Row r looks at request r, and at its part of those beyond the rows.
+    if (params.cu_seqlens_q && row < params.table_rows) {
+      const int32_t* bounds = params.cu_seqlens_q + row;
+      may_have_fault |=
+          (load_constant(bounds) > load_constant(bounds + 1)) | (params.table_rows > params.rows);
+    }
+  }
+
+  // Any other offset is right for every length.
+  DSA_HOST_DEVICE bool has_odd_offset() const {
+    return static_cast<uint32_t>(offset) > uint32_t{INT32_MAX - kMaxWidth};
   }
 
   template <class Score>
@@ -57,14 +79,27 @@ struct Row {
   // Unsigned arithmetic: a wild table entry or offset wraps, the same way on every backend.
   DSA_HOST_DEVICE int32_t plus_offset(uint32_t position) const { return position + offset; }
 
-  static DSA_HOST_DEVICE int32_t look_up(const int32_t* pages, int page_bits, uint32_t position) {
-    const uint32_t page = pages[position >> page_bits];
+  static DSA_HOST_DEVICE int32_t slot_of(uint32_t page, int page_bits, uint32_t position) {
     return page << page_bits | (position & ((1u << page_bits) - 1));
   }
 
-  DSA_HOST_DEVICE int32_t map(const Params& params, int32_t position) const {
-    return params.is_paged ? look_up(pages(params), params.page_bits, position)
-                           : plus_offset(position);
+  // 0 without a table.
+  DSA_HOST_DEVICE uint32_t page_of(const Params& params, int32_t position) const {
+    return params.is_paged ? pages(params)[position >> params.page_bits] : 0;
+  }
+
+  DSA_HOST_DEVICE int32_t map(const Params& params, int32_t position, uint32_t page) const {
+    if (!params.is_paged) return plus_offset(position);
+    if (params.cache_pages > 0 && page > last_page(params)) return -1;
+    return slot_of(page, params.page_bits, position);
+  }
+
+  // The position for a column, given the selection's. Where the forced tail has lost ties, all the
+  // winners are NaNs, and the last of them make way.
+  DSA_HOST_DEVICE int32_t with_forced_tail(const Params& params, int column,
+                                           int32_t position) const {
+    const int from_end = params.k - column;
+    return from_end <= params.forced_tail ? max(position, length - from_end) : position;
   }
 
   DSA_HOST_DEVICE void write(const Params& params, int column, int32_t position,

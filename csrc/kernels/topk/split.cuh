@@ -49,7 +49,7 @@ struct Part {
       split.row_parts[row.index] = {parts.first, is_split(row) ? parts.count : 1};
     }
     if (!is_split(row)) {
-      if (index == 0) WholeRows<Score>{params}.write(row, selection);
+      if (index == 0) write_row(params, row, selection);
       return;
     }
     count_event(kPartEvent);
@@ -84,7 +84,7 @@ struct Merge : Split {
 
   DSA_DEVICE void write(const Row& row, const Selection<float>& selection) const {
     const int32_t* original = positions + parts_of(row.index).first * params.k;
-    write_positions(params, row, selection, [&](int i) { return original[selection.position(i)]; });
+    write_positions(params, row, selection, [=](int i) { return original[selection.position(i)]; });
   }
 };
 

@@ -120,11 +120,18 @@ bool select_rows(const Params& params, GpuContext& gpu) {
   return true;
 }
 
+// Where the launch that copies the values finds the winners' positions.
+Output<int32_t> place_for_positions(const Params& params, GpuContext& gpu) {
+  if (!params.is_paged && !params.offsets) return params.out;
+  // torch's allocator keeps a block of each size that growing calls ask for, so there are few.
+  const size_t bytes = std::bit_ceil(sizeof(int32_t) * params.rows * params.k);
+  return {static_cast<int32_t*>(gpu.scratch(bytes)), params.k};
+}
+
 template <class Score>
 void run(Params params, GpuContext& gpu) {
   if (params.out_values && !params.out_positions) {
-    const size_t bytes = sizeof(int32_t) * params.rows * params.k;
-    params.out_positions = {static_cast<int32_t*>(gpu.scratch(bytes)), params.k};
+    params.out_positions = place_for_positions(params, gpu);
   }
   if (select_rows<Score>(params, gpu)) return;
   if (params.out_values) {

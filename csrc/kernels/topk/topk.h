@@ -6,7 +6,7 @@
 #pragma once
 
 #include "platform/context.h"
-#include "platform/scalar.h"
+#include "platform/faults.h"
 
 namespace dsa::topk {
 
@@ -34,9 +34,11 @@ struct Params {
   const int32_t* lengths = nullptr;  // [rows], or null for all from the start
   const int32_t* starts = nullptr;   // [rows], or null for 0
 
-  // A row up to this length is not cut to what `scores` holds. It is at most k: such a row has no
-  // choice to make, so its scores may be a dummy.
-  int32_t longest_uncut = 0;
+  // A row of at most k has no choice to make. With this it is not cut to what `scores` holds.
+  bool allows_dummy_scores = false;
+  // So many of a row's last positions win, at most k. The caller has made their scores NaN, and
+  // this gives them the tie with earlier NaNs. The call has no `out_values`.
+  int32_t forced_tail = 0;
 
   Output<int32_t> out;
   Output<int32_t> out_positions;     // Optional: the positions before mapping.
@@ -49,13 +51,18 @@ struct Params {
   int32_t table_rows = 0;
   int32_t table_covers = 0;  // pages << page_bits
   int32_t page_bits = 0;
+  // If it is not 0, a winner gets -1 where its page is outside the cache or its slot passes int32.
+  // Otherwise such a slot wraps.
+  int32_t cache_pages = 0;
   // At most one of these names a row's table row; with neither, it is the row's own index.
   const int32_t* row_to_batch = nullptr;  // [rows]
   const int32_t* cu_seqlens_q = nullptr;  // [table_rows + 1]
 
-  // Optional: the winners' scores, padded with -inf. Its stride is in bytes. It needs a
-  // `longest_uncut` of 0, and no `sort_by_value`.
+  // Optional: the winners' scores, padded with -inf. Its stride is in bytes. It rules out
+  // `allows_dummy_scores` and `sort_by_value`.
   Output<char> out_values;
+
+  FaultSink faults;
 };
 
 // Scores in scratch, which the kernel just ahead is still writing and which nothing reads

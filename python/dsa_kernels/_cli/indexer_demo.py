@@ -4,7 +4,7 @@ import torch
 
 from dsa_kernels import indexer_scores, indexer_topk, reference
 from dsa_kernels._cli.demo import best_device, microseconds
-from dsa_kernels.reference._indexer import HEAD_SIZE, PAGE_KEYS
+from dsa_kernels._families.indexer.layout import HEAD_SIZE, PAGE_KEYS
 
 HEADS, KEYS = 64, 16_384
 QUERIES = (1, 4, 3, 1)  # Of each request: two decode, and the others verify drafts.

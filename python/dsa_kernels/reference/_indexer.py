@@ -8,6 +8,7 @@ from dsa_kernels.reference._topk import row_to_batch, topk
 HEAD_SIZE = 128
 PAGE_KEYS = 64
 _SCALES_OFFSET = PAGE_KEYS * HEAD_SIZE
+_PAGES_WITH_SLOTS = 2**31 // PAGE_KEYS
 
 
 def pack_indexer_cache(keys: Tensor, scales: Tensor) -> Tensor:
@@ -53,14 +54,31 @@ def indexer_scores(
     lengths = _cut_lengths(page_table, lengths, is_held)
     shape = len(q), page_table.shape[1] * PAGE_KEYS
     scores = q.new_full(shape, -torch.inf, dtype=torch.float32)
-    for request in set(requests[lengths > 0].tolist()):
-        rows = (requests == request).nonzero().flatten()
-        pages = -(-int(lengths[rows].max()) // PAGE_KEYS)
+    rows_of_requests: dict[int, list[tuple[int, int]]] = {}
+    for row, (request, length) in enumerate(zip(requests.tolist(), lengths.tolist(), strict=True)):
+        if length > 0:
+            rows_of_requests.setdefault(request, []).append((row, length))
+    for request, rows in rows_of_requests.items():
+        pages = -(-max(length for _, length in rows) // PAGE_KEYS)
         keys, scales = _gather(cache, page_table[request, :pages])
-        for row, length in zip(rows.tolist(), lengths[rows].tolist(), strict=True):
+        for row, length in rows:
             dots = q[row].double() @ keys[:length].T
             scores[row, :length] = weights[row].double() @ dots.relu() * scales[:length]
     return scores
+
+
+def _with_forced_tokens(scores: Tensor, lengths: Tensor, k: int, sink: int, local: int) -> Tensor:
+    """Scores of 1 for the forced tokens and for the best of the others, and of 0 for the rest."""
+    if sink + local > k:
+        raise ValueError(f"sink_tokens and local_tokens must together be at most k = {k}")
+    positions = torch.arange(scores.shape[1], device=scores.device)
+    wins = (positions < sink) | (positions >= lengths[:, None] - local)
+    if free := k - sink - local:
+        starts = torch.full_like(lengths, sink)
+        others = topk(scores, free, lengths=lengths - sink - local, starts=starts, offsets=starts)
+        rows, columns = (others >= 0).nonzero(as_tuple=True)
+        wins[rows, others[rows, columns]] = True
+    return wins.float()
 
 
 def indexer_select(
@@ -74,21 +92,22 @@ def indexer_select(
     offsets: Tensor | None = None,
     sink_tokens: int = 0,
     local_tokens: int = 0,
+    cache_pages: int = _PAGES_WITH_SLOTS,
 ) -> Tensor:
     """What `dsa_kernels.indexer_topk` returns, given the scores."""
     requests, is_held = requests_of_rows(page_table, lengths, cu_seqlens_q)
     lengths = _cut_lengths(page_table, lengths.long(), is_held)
-    positions = torch.arange(scores.shape[1], device=scores.device)
-    is_forced = (positions < sink_tokens) | (positions >= lengths[:, None] - local_tokens)
-    return topk(
-        scores.masked_fill(is_forced, torch.inf),
-        k,
-        lengths=lengths,
-        offsets=offsets,
-        page_table=page_table if slots else None,
-        page_size=PAGE_KEYS,
-        table_rows=requests,
-    )
+    if sink_tokens or local_tokens:
+        scores = _with_forced_tokens(scores, lengths, k, sink_tokens, local_tokens)
+    winners = topk(scores, k, lengths=lengths, offsets=offsets)
+    if slots:
+        rows, columns = (winners >= 0).nonzero(as_tuple=True)
+        positions = winners[rows, columns]
+        pages = page_table[requests[rows], positions // PAGE_KEYS].long()
+        has_slot = (pages >= 0) & (pages < min(cache_pages, _PAGES_WITH_SLOTS))
+        places = pages * PAGE_KEYS + positions % PAGE_KEYS
+        winners[rows, columns] = torch.where(has_slot, places, -1).int()
+    return winners
 
 
 def indexer_topk(
@@ -116,4 +135,5 @@ def indexer_topk(
         offsets=offsets,
         sink_tokens=sink_tokens,
         local_tokens=local_tokens,
+        cache_pages=len(cache),
     )

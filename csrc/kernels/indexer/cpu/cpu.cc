@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/indexer/cpu/page_scorer.h"
+#include "kernels/indexer/faults.h"
 
 namespace dsa::indexer::cpu {
 namespace {
@@ -15,6 +16,7 @@ TileCost cost_of(const Tile& tile) {
 
 // A share of less than this cost does not pay for waking a thread.
 constexpr int32_t kSmallestShare = 4;
+constexpr int32_t kSmallestPadding = 1 << 16;  // Likewise, in scores.
 constexpr Page kPageOfZeros = {};
 
 // A `cu_seqlens_q` that does not ascend can give a row to several requests. The first keeps it.
@@ -22,17 +24,12 @@ std::vector<Tile> tiles_of(const Chunk& chunk) {
   const Inputs& inputs = chunk.inputs;
   std::vector<Tile> tiles;
   int32_t rows_taken = 0;
-  const int32_t first = inputs.cu_seqlens_q ? 0 : chunk.first_row;
-  const int32_t end = inputs.cu_seqlens_q ? inputs.requests : first + chunk.rows;
-  for (int32_t request = first; request < end; ++request) {
+  const Range requests = chunk.requests();
+  for (int32_t request = requests.begin; request < requests.end; ++request) {
     for_each_tile_of(chunk, request, most_tile_rows(inputs.heads), [&](Tile tile) {
       if (tile.first_row < rows_taken) return;
       rows_taken = tile.first_row + tile.rows;
-      int32_t longest = 0;
-      for (int32_t row = tile.first_row; row < rows_taken; ++row) {
-        longest = max(longest, chunk.cut_length(row));
-      }
-      tile.pages = pages_to_score(chunk, longest);
+      tile.pages = pages_to_score(chunk, longest_length(chunk, tile));
       tiles.push_back(tile);
     });
   }
@@ -45,8 +42,11 @@ DSA_ALWAYS_INLINE void score_segment(const Chunk& chunk, const Segment& segment,
   const Tile& tile = segment.tile;
   const int64_t first_head = int64_t{chunk.first_row + tile.first_row} * inputs.heads;
   scorer.read_queries(inputs.q + first_head * kHeadSize, tile.rows, inputs.heads);
+  const int32_t longest = longest_length(chunk, tile);
   for (int32_t key = segment.first_key(); key < segment.end_key(); key += kPageKeys) {
     const int32_t page = chunk.pages_of(tile.request)[key / kPageKeys];
+    inspect_page(chunk, tile.request, page);
+    inspect_scales(chunk, page, longest - key, 0, 1);
     scorer.read_page(inputs.cache.has(page) ? inputs.cache[page] : kPageOfZeros);
     for (int row = 0; row < tile.rows; ++row) {
       if (key >= chunk.cut_length(tile.first_row + row)) continue;
@@ -73,10 +73,30 @@ DSA_ALWAYS_INLINE void score_share(const Chunk& chunk, const std::vector<Tile>& 
   }
 }
 
+void inspect_rows(const Chunk& chunk) {
+  inspect_bounds(chunk, 0, 1);
+  for (int32_t row = 0; row < chunk.rows; ++row) {
+    const LiveRow live = chunk.live_row(row);
+    chunk.describe_row(row, live);
+    inspect_length(chunk, row, live);
+    if (is_unscored(chunk, live))
+      inspect_unscored(chunk, live, *chunk.pages_of(live.request), 0, 1);
+  }
+}
+
+void pad_scores(const Chunk& chunk, const CpuContext& context) {
+  const int32_t width = chunk.inputs.width();
+  context.parallel_for(chunk.rows, kSmallestPadding / max(width, 1) + 1,
+                       [&](int64_t begin, int64_t end) {
+                         for (int32_t row = begin; row < end; ++row)
+                           chunk.pad_scores(row, {0, width}, 0, 1);
+                       });
+}
+
 }  // namespace
 
 void score(const Chunk& chunk, const CpuContext& context) {
-  for (int32_t row = 0; chunk.cut_lengths && row < chunk.rows; ++row) chunk.describe_row(row);
+  inspect_rows(chunk);
   const std::vector<Tile> tiles = tiles_of(chunk);
   int32_t total_cost = 0;
   for (const Tile& tile : tiles) total_cost += cost_of(tile).total();
@@ -89,6 +109,7 @@ void score(const Chunk& chunk, const CpuContext& context) {
       });
     }
   });
+  if (chunk.pads_scores) pad_scores(chunk, context);
 }
 
 }  // namespace dsa::indexer::cpu

@@ -12,7 +12,7 @@ DSA_DEVICE void clear_assignment(const Chunk& chunk, Memory& memory) {
   if (thread_index() == 0) memory.assignment.clear();
   if constexpr (!Memory::kIsDecode) {
 #pragma unroll 1
-    for (int row = thread_index(); row < chunk.rows; row += Memory::kThreads) {
+    for (int row = thread_index(); row < chunk.rows; row += kBlockThreads) {
       memory.scheduling.tile_at[row] = {};
     }
   }
@@ -22,16 +22,21 @@ DSA_DEVICE void clear_assignment(const Chunk& chunk, Memory& memory) {
 template <class Memory>
 DSA_DEVICE void find_tiles(const Chunk& chunk, Memory& memory) {
 #pragma unroll 1
-  for (int row = thread_index(); row < chunk.rows; row += Memory::kThreads) {
+  for (int row = thread_index(); row < chunk.rows; row += kBlockThreads) {
     copy_word_async(reinterpret_cast<uint32_t*>(&memory.scheduling.lengths[row]),
                     chunk.inputs.lengths + chunk.first_row + row);
   }
+  // Finding the chunk's own requests takes about as long as going through this many.
+  constexpr int kMostScannedRequests = 16 * kBlockThreads;
+  const int32_t requests = chunk.inputs.requests;
+  const Range scanned = requests <= kMostScannedRequests ? Range{0, requests} : chunk.requests();
   // Where requests are few, each has several threads: a prefill has hundreds of tiles.
-  const int sharing_bits = max(7 - bit_width(static_cast<uint32_t>(chunk.inputs.requests) / 2), 0);
-  static_assert(Memory::kThreads % (1 << 7) == 0);
+  const int sharing_bits =
+      max(7 - bit_width(static_cast<uint32_t>(scanned.end - scanned.begin) / 2), 0);
+  static_assert(kBlockThreads % (1 << 7) == 0);
 #pragma unroll 1
-  for (int request = thread_index() >> sharing_bits; request < chunk.inputs.requests;
-       request += Memory::kThreads >> sharing_bits) {
+  for (int request = scanned.begin + (thread_index() >> sharing_bits); request < scanned.end;
+       request += kBlockThreads >> sharing_bits) {
     for_each_tile_of(
         chunk, request, most_tile_rows(Memory::kHeads),
         [&](const Tile& tile) { memory.scheduling.tile_at[tile.first_row] = tile; },
@@ -68,7 +73,7 @@ template <class Memory>
 DSA_DEVICE void assign(const Chunk& chunk, Memory& memory) {
   if constexpr (!Memory::kIsDecode) find_tiles(chunk, memory);
 
-  const int rows_each = ceil_div<uint32_t>(chunk.rows, Memory::kThreads);
+  const int rows_each = ceil_div<uint32_t>(chunk.rows, kBlockThreads);
   const int begin = thread_index() * rows_each, end = min(begin + rows_each, chunk.rows);
   int32_t own_cost = 0;
 #pragma unroll 1
@@ -82,7 +87,7 @@ DSA_DEVICE void assign(const Chunk& chunk, Memory& memory) {
   if (lane_index() == kWarpSize - 1) memory.warp_costs[warp_index()] = cost_before + own_cost;
   __syncthreads();
   const int32_t warp_cost =
-      lane_index() < Memory::kThreads / kWarpSize ? memory.warp_costs[lane_index()] : 0;
+      lane_index() < kBlockThreads / kWarpSize ? memory.warp_costs[lane_index()] : 0;
   const Share share = share_of(warp_sum(warp_cost), blockIdx.x, gridDim.x);
   cost_before += warp_sum(lane_index() < warp_index() ? warp_cost : 0);
 

@@ -17,11 +17,15 @@ struct Launch {
   EvenTiles even_tiles;
 };
 
-// The teams' warps come first, and then two that load.
+// The teams' warps come first, and then two that load and two that look for faults. Registers
+// move between whole warpgroups, and those four are one.
 inline constexpr int kTeamWarps = kTeams * kTeamThreads / kWarpSize;
 inline constexpr int kPageLoader = kTeamWarps;
 inline constexpr int kQueryLoader = kTeamWarps + 1;
 inline constexpr int kLoaderWarps = 2;
+inline constexpr int kPageInspector = kTeamWarps + 2;
+inline constexpr int kRowInspector = kTeamWarps + 3;
+inline constexpr int kBlockThreads = (kTeams + 1) * kTeamThreads;
 // Some of the teams' warps have a chore while the block starts.
 inline constexpr int kTablePrefetcher = 1;
 inline constexpr int kBarrierInitializer = 2;  // Of `loaders_assigned`.
@@ -36,9 +40,6 @@ struct alignas(kSwizzleBytes) BlockMemory {
   static constexpr int kHeads = kHeadCount;
   static constexpr bool kIsDecode = kIsDecodeOnly;
   static constexpr int kColumns = kIsDecode ? kHeads : kTeamColumns;
-  // Registers move between whole warpgroups, so the loaders then fill one.
-  static constexpr int kThreads =
-      kTeams * kTeamThreads + (kIsDecode ? kLoaderWarps * kWarpSize : kTeamThreads);
   // Of the pages' ring. It changes only speed. More would delay each block's first pages.
   static constexpr int kStages = kIsDecode ? 4 : 3;
 
@@ -58,7 +59,7 @@ struct alignas(kSwizzleBytes) BlockMemory {
   // The loaders release it once they have their schedule. It is no `bar`, because racecheck
   // misreads a `bar.arrive`, and synccheck refuses a `bar.sync` in two places.
   RingBarriers<1> loaders_assigned;
-  int32_t warp_costs[kThreads / kWarpSize];
+  int32_t warp_costs[kBlockThreads / kWarpSize];
   Assignment assignment;
   PackedTile whole_tiles[kMaxChunkRows];  // A launch reserves only one for each of its rows.
 

@@ -97,14 +97,4 @@ DSA_DEVICE void load_queries(const Launch& launch, Memory& memory, Segments<Memo
   });
 }
 
-// The blocks' query loaders share this among them.
-DSA_DEVICE void describe_rows(const Chunk& chunk) {
-  if (!chunk.cut_lengths) return;
-#pragma unroll 1
-  for (int row = blockIdx.x * kWarpSize + lane_index(); row < chunk.rows;
-       row += gridDim.x * kWarpSize) {
-    chunk.describe_row(row);
-  }
-}
-
 }  // namespace dsa::indexer::sm90

@@ -1,4 +1,5 @@
 // Scoring on sm90: a block for each multiprocessor. docs/indexer-algorithm.md walks through it.
+#include "kernels/indexer/sm90/inspect.cuh"
 #include "kernels/indexer/sm90/load.cuh"
 #include "kernels/indexer/sm90/team.cuh"
 #include "platform/nvidia/sm90/tensor_map.cuh"
@@ -9,10 +10,9 @@ namespace dsa::indexer::sm90 {
 inline constexpr int kTeamRegisters = 232;
 inline constexpr int kLoaderRegisters = 40;
 
-// Registers are counted for each scheduler, and some have three of decode's warps. So it too is
-// bounded as three warpgroups, which leaves top-k half of every scheduler's.
+// Decode leaves top-k half of the registers.
 template <class Memory>
-DSA_KERNEL((kTeams + 1) * kTeamThreads, Memory::kIsDecode ? 2 : 1)
+DSA_KERNEL(kBlockThreads, Memory::kIsDecode ? 2 : 1)
 void indexer_score(const __grid_constant__ Launch launch) {
   extern __shared__ __align__(kSwizzleBytes) unsigned char swizzled_memory[];
   // Through a shuffle, or the assembler would derive the address again in every loop.
@@ -29,7 +29,7 @@ void indexer_score(const __grid_constant__ Launch launch) {
           ? PageToPrefetch(chunk, launch.even_tiles, prefetcher * gridDim.x + blockIdx.x)
           : PageToPrefetch();
   if (warp == kPageLoader) {
-    memory.page_ring.open(kTeamWarps);
+    memory.page_ring.open(kTeamWarps + 1);
     if (is_elected()) prefetch_map(launch.pages);
   } else if (warp == kBarrierInitializer) {
     memory.loaders_assigned.open(kLoaderWarps);
@@ -60,9 +60,25 @@ void indexer_score(const __grid_constant__ Launch launch) {
       load_pages(launch, memory, segments);
     } else if (warp == kQueryLoader) {
       load_queries(launch, memory, segments);
-      describe_rows(chunk);
+    } else if (warp == kPageInspector) {
+      inspect_scored_pages(chunk, memory, segments);
+    } else if (warp == kRowInspector) {
+      inspect_rows(chunk);
     }
   }
+}
+
+inline constexpr int kPaddingThreads = 256;
+inline constexpr int kPaddedKeys = 32 * kPaddingThreads;  // By each block.
+
+// The grid has the rows along x. It follows the scoring, which writes whole pages of whole tiles.
+DSA_KERNEL(kPaddingThreads, 8)
+void indexer_pad(const Chunk chunk) {
+  wait_for_prior_kernels();
+  release_next_kernel();
+  const int32_t begin = blockIdx.y * kPaddedKeys;
+  chunk.pad_scores(blockIdx.x, {begin, min(begin + kPaddedKeys, chunk.inputs.width())},
+                   thread_index(), kPaddingThreads);
 }
 
 namespace {
@@ -77,7 +93,7 @@ void launch_scoring(const Chunk& chunk, const GpuContext& gpu) {
                    .even_tiles = EvenTiles(chunk)};
   if (!kIsDecode) arguments.interleaved_queries = map_of(query_box(chunk.inputs, kQuadLanes), gpu);
   const LaunchShape shape{.grid = dim3(gpu.device.multiprocessors),
-                          .block = dim3(Memory::kThreads),
+                          .block = dim3(kBlockThreads),
                           .shared_bytes = Memory::bytes_for(chunk.rows),
                           .leaves_room_for_next = kIsDecode};
   launch<indexer_score<Memory>>(shape, gpu, arguments);
@@ -93,6 +109,9 @@ void launch_scoring(const Chunk& chunk, const GpuContext& gpu) {
 
 void score(const Chunk& chunk, const GpuContext& gpu) {
   chunk.inputs.heads == 64 ? launch_scoring<64>(chunk, gpu) : launch_scoring<32>(chunk, gpu);
+  const dim3 grid(chunk.rows, ceil_div(chunk.inputs.width(), kPaddedKeys));
+  if (chunk.pads_scores && grid.y > 0)
+    launch<indexer_pad>({grid, dim3(kPaddingThreads)}, gpu, chunk);
 }
 
 }  // namespace dsa::indexer::sm90

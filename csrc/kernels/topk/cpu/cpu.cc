@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/topk/cpu/selection.h"
-#include "kernels/topk/row.h"
+#include "kernels/topk/faults.h"
 
 namespace dsa::topk {
 namespace {
@@ -23,11 +23,17 @@ static_assert(kSmallestClaim >= 1);
 // keep the fields in registers while it stores.
 template <class Score>
 void write_row(const Params params, const Row row, const int32_t* winners) {
+  if (row.may_have_fault) note_faults(params, row, 0, 1);
   const int count = min(row.length, params.k);
+  uint32_t largest_page = 0;
   for (int column = 0; column < count; ++column) {
-    const int32_t position = winners ? winners[column] : column;
-    row.write(params, column, position, row.map(params, position));
+    const int32_t position =
+        winners ? row.with_forced_tail(params, column, winners[column]) : column;
+    const uint32_t page = row.page_of(params, position);
+    row.write(params, column, position, row.map(params, position, page));
+    largest_page = max(largest_page, page);
   }
+  if (largest_page > last_page(params)) note_wrong_page(params, row, largest_page);
   for (int column = count; column < params.k; ++column) row.write(params, column, -1, -1);
   for (int column = 0; params.out_values && column < params.k; ++column) {
     row.write_value<Score>(params, column,

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from dsa_kernels import _runtime
+from dsa_kernels._families.indexer.layout import PAGE_KEYS
 from dsa_kernels._families.topk.functions import require_k, rows_of
 from dsa_kernels._runtime.arguments import (
     allocates_much,
@@ -15,7 +16,6 @@ from dsa_kernels._runtime.arguments import (
     restate,
 )
 from dsa_kernels._runtime.errors import BadValueError
-from dsa_kernels.reference._indexer import PAGE_KEYS
 
 
 def _run(
@@ -24,13 +24,14 @@ def _run(
     indices: dict[str, Any],
     options: tuple[Any, ...],
     out: Tensor | None,
+    last_option: Any,
     columns: int,
     dtype: torch.dtype,
 ) -> Tensor:
-    """`operands`, `indices` and `options` follow the op's schema."""
+    """The arguments up to `last_option` follow the op's schema."""
     q = operands["q"]
     if allocates_much(0 if out is not None else rows_of(q) * columns, indices.values()):
-        _runtime.call(op, *operands.values(), *indices.values(), *options, None, True)
+        _runtime.call(op, *operands.values(), *indices.values(), *options, None, last_option, True)
     if out is None:
         out = q.new_empty((rows_of(q), columns), dtype=dtype)
     converted = [
@@ -38,7 +39,7 @@ def _run(
         for name, tensor in indices.items()
     ]
     try:
-        _runtime.call(op, *operands.values(), *converted, *options, out)
+        _runtime.call(op, *operands.values(), *converted, *options, out, last_option)
     except BadValueError as error:
         restate(error, {}, indices)
         raise
@@ -58,7 +59,7 @@ def indexer_scores(
     """Scores each query's keys, and returns fp32 `[rows, 64 * page_table.shape[1]]`.
 
     `score[r, s] = scale[s] * sum over h of weights[r, h] * max(q[r, h] . key[s], 0)` for
-    `s < lengths[r]`. The rest of a row is unspecified.
+    `s < lengths[r]`. The rest of a row is -inf, or in an `out` that you pass, unspecified.
 
     `q` is float8_e4m3fn `[rows, 32 or 64, 128]`, and `weights` fp32 `[rows, heads]`. `cache` is
     uint8 `[pages, 8448]`: a page has 64 keys of 128 e4m3 bytes, and then their fp32 scales. Request
@@ -73,7 +74,14 @@ def indexer_scores(
     require_tensors({**operands, **required}, {**optional, "out": out})
     columns = page_table.shape[1] * PAGE_KEYS if page_table.dim() == 2 else 0
     return _run(
-        "indexer_scores", operands, {**required, **optional}, (), out, columns, torch.float32
+        "indexer_scores",
+        operands,
+        {**required, **optional},
+        (),
+        out,
+        out is None,
+        columns,
+        torch.float32,
     )
 
 
@@ -90,13 +98,15 @@ def indexer_topk(
     offsets: Tensor | None = None,
     sink_tokens: int = 0,
     local_tokens: int = 0,
+    scratch_bytes: int | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """Selects each query's k best keys, and returns int32 `[rows, k]` in ascending position.
 
     It equals `topk(indexer_scores(...), k, lengths=lengths)`, but holds under 512 MiB of scores at
-    a time. A row's first `sink_tokens` and last `local_tokens` keys count as +inf. A row shorter
-    than k is padded with -1, and a row that no request holds is all -1.
+    a time, and no more than `scratch_bytes` unless one row's are more. A row's first `sink_tokens`
+    and last `local_tokens` keys always win, and must together be at most k. A row shorter than k
+    is padded with -1, and a row that no request holds is all -1.
 
     For a winner at position p, the result is p, or `p + offsets[r]`, or with `slots` its place in
     the cache: `64 * page + p % 64`.
@@ -107,4 +117,13 @@ def indexer_topk(
     require_tensors({**operands, **required}, {**optional, "out": out})
     require_k("k", k, out=out)
     options = (slots, sink_tokens, local_tokens)
-    return _run("indexer_topk", operands, {**required, **optional}, options, out, k, torch.int32)
+    return _run(
+        "indexer_topk",
+        operands,
+        {**required, **optional},
+        options,
+        out,
+        scratch_bytes,
+        k,
+        torch.int32,
+    )

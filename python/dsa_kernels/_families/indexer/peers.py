@@ -17,7 +17,8 @@ from torch import Tensor
 import dsa_kernels
 from dsa_kernels._bench import timing
 from dsa_kernels._bench.case import Call, Case, Contender, Refused
-from dsa_kernels._families.indexer.workload import HEAD_SIZE, PAGE_KEYS, IndexerWorkload, K
+from dsa_kernels._families.indexer.layout import HEAD_SIZE, PAGE_KEYS
+from dsa_kernels._families.indexer.workload import IndexerWorkload, K
 from dsa_kernels._families.topk.peers import sglang_contender, sglang_paged_topk
 
 SGLANG_DEEP_GEMM, VLLM_DEEP_GEMM = "deep_gemm", "vllm.third_party.deep_gemm"

@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 
 import dsa_kernels as dk
 from dsa_kernels import reference
+from dsa_kernels._families.indexer.layout import HEAD_SIZE, PAGE_KEYS
 from dsa_kernels._families.sample import (
     Sample,
     Samples,
@@ -22,7 +23,7 @@ from dsa_kernels._families.sample import (
     poisoned,
 )
 
-K, PAGE_KEYS, HEAD_SIZE = 2048, 64, 128
+K = 2048
 # The root-mean-square error of a row's scores, in deviations of the row.
 TOLERANCE = 1e-3
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from dsa_kernels import reference
 from dsa_kernels._bench.case import Call, Workload
+from dsa_kernels._families.indexer.layout import HEAD_SIZE, PAGE_KEYS
 
 K = 2048
-PAGE_KEYS, HEAD_SIZE = 64, 128
 CHECKED_ROWS = 4
 # In deviations of a row. A tensor core's rounding can swap winners that are this close.
 TOLERANCE = 2e-3
