@@ -28,9 +28,10 @@ def test_right_kernels_pass_and_leave_the_generators_alone(device):
 
 @pytest.mark.gpu
 def test_it_gives_its_memory_back():
+    expected = unsupported("cuda")
     torch.cuda.empty_cache()
     before = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
-    assert self_check.quick(0, FAMILIES) == unsupported("cuda")
+    assert self_check.quick(0, FAMILIES) == expected
     assert (torch.cuda.memory_allocated(), torch.cuda.memory_reserved()) == before
 
 
