@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import chart, options, tables, targets
 from benchmarks.engine.results import EngineRun, as_table
-from benchmarks.results import PEERS, SETS, Run
+from benchmarks.results import PEERS, PEERS_APART, SETS, Run
 from benchmarks.tables import as_text, table
 
 README, PAGE, CHART = "README.md", "docs/benchmarks.md", "docs/benchmarks.png"
@@ -17,6 +17,7 @@ HEADLINE_SETS = {
     ("cuda", "loop"): (
         *("serving", "hard"),
         *("indexer-decode", "indexer-verify", "indexer-extend", "indexer-prefill"),
+        *("attention-decode", "attention-verify", "attention-prefill8", "attention-prefill16"),
     ),
     ("cpu", "loop"): ("serving",),
 }
@@ -54,8 +55,8 @@ def comparisons(run: Run) -> Iterator[Comparison]:
     for set_name in SETS:
         compared = (r for r in tables.measured(run, set_name) if r.status != "padded")
         present = [name for name in tables.columns(compared) if name in PEERS]
-        # No server pairs DeepGEMM at its best with our top-k, so that gets a row of its own.
-        for peers in ([name for name in present if name != "deepgemm"], ["deepgemm"]):
+        together = [name for name in present if name not in PEERS_APART]
+        for peers in (together, *([name] for name in PEERS_APART)):
             if speedups := targets.speedups(run, targets.Target(set_name, over=peers)):
                 yield Comparison(run, set_name, peers, speedups)
 
@@ -70,7 +71,7 @@ def headline(runs: Sequence[Run]) -> str:
         [tables.machine(each.run), *each.cells()]
         for each in in_order_of_sets(runs)
         if each.set in HEADLINE_SETS[each.run.environment["device"], each.run.method_of(each.set)]
-        and each.peers != ["deepgemm"]
+        and each.peers[0] not in PEERS_APART
     ]
     machines = dict.fromkeys(row[0] for row in rows)
     return "\n\n".join(

@@ -24,6 +24,12 @@ SETS = {
     "indexer-extend": "Indexer: a short extend of a long request",
     "indexer-prefill": "Indexer: prefill",
     "indexer-uneven": "Indexer: uneven batches",
+    "attention-decode": "Attention: decode",
+    "attention-layer": "Attention: small decode steps",
+    "attention-verify": "Attention: verifying 4 draft tokens",
+    "attention-prefill8": "Attention: prefill with 8 heads",
+    "attention-prefill16": "Attention: prefill with 16 heads",
+    "attention-wide": "Attention: 32 to 128 heads",
     "quantize": "Quantising and storing",
     "rotary": "Rotary embedding",
     "copy": "Metadata copy",
@@ -36,11 +42,17 @@ PEERS = {
     "flashinfer": "FlashInfer",
     "sgl-kernel": "sglang-kernel",
     "vllm-rotary": "vLLM",
+    "sgl-flash-mla": "SGLang's FlashMLA",
+    "vllm-flash-mla": "vLLM's FlashMLA",
+    "triton": "SGLang's Triton",
+    "bf16-flash-mla": "FlashMLA on keys in bf16",
     "torch": "PyTorch",
     "vllm": "vLLM (recorded)",
     "gvr": "GVR (recorded)",
     "hpc-ops": "HPC-ops (recorded)",
 }
+# No server runs these as they are timed, so each is compared alone.
+PEERS_APART = ("deepgemm", "bf16-flash-mla")
 CONTENDERS = {"memory": "Memory bound", **OURS, **PEERS}
 
 
@@ -71,8 +83,9 @@ class Run:
         return self.environment["method"]
 
     def method_of(self, set_name: str) -> str:
-        """Of the indexer's sets, only one follows the run's method."""
-        always_loops = set_name.startswith("indexer-") and set_name != "indexer-layer"
+        """Of the indexer's sets and attention's, only one each follows the run's method."""
+        family, _, phase = set_name.partition("-")
+        always_loops = family in ("indexer", "attention") and phase != "layer"
         return "loop" if always_loops else self.method
 
     @classmethod

@@ -67,6 +67,16 @@ QUANTIZE_TARGETS = [
         *("indexer_keys 8192 hadamard", "attention_keys 8192"),
     )
 ]
+FP8_ATTENTION = ["sgl-flash-mla", "vllm-flash-mla", "triton", "torch"]
+ATTENTION_TARGETS = [
+    Target("attention-decode", mean=1.55, worst=1.15, over=FP8_ATTENTION),
+    Target("attention-verify", mean=1.6, worst=1.15, over=FP8_ATTENTION),
+    Target("attention-prefill8", mean=2.3, worst=1.15, over=FP8_ATTENTION),
+    Target("attention-prefill16", mean=1.75, worst=1.15, over=FP8_ATTENTION),
+    Target("attention-prefill8", over=["bf16-flash-mla"]),
+    Target("attention-prefill16", over=["bf16-flash-mla"]),
+    Target("attention-wide", over=FP8_ATTENTION),
+]
 LAYER_TARGETS = [
     Target("paged", mean=1.55, worst=1.0, over=["sglang", "deepselect"]),
     Target("raw", mean=1.35, worst=0.95, over=["vllm", "gvr", "hpc-ops"]),
@@ -76,6 +86,8 @@ LAYER_TARGETS = [
     *INDEXER_TARGETS,
     Target("indexer-layer", worst=1.0, over=["sglang"]),
     Target("indexer-layer", worst=1.0, over=["deepgemm"]),
+    *ATTENTION_TARGETS,
+    Target("attention-layer", worst=1.0, over=FP8_ATTENTION),
 ]
 LOOP_TARGETS = [
     Target("serving", mean=1.4, worst=0.9),
@@ -94,8 +106,10 @@ LOOP_TARGETS = [
     *QUANTIZE_TARGETS,
     Target("copy", mean=1.4, worst=1.1, over=["sglang"]),
     *INDEXER_TARGETS,
+    *ATTENTION_TARGETS,
 ]
 CPU_TARGETS = [
+    Target("attention-decode 8 h16", worst=2.0, over=["torch"]),
     *(Target(f"indexer-decode 8x32K h{heads}", worst=3.0, over=["torch"]) for heads in (64, 32)),
     Target("decode 64x128K", worst=8.0, over=["torch"]),
     *(

@@ -46,6 +46,12 @@ def target_of(architecture: str) -> str:
 
 
 EVERY_TARGET = tuple(target.name for target in TARGETS)
+# With sm90's own instructions, such as those that move registers between warps.
+NVIDIA_TARGETS = tuple(
+    "sm90a" if target.name == "sm90" else target.name
+    for target in TARGETS
+    if target.platform == "cuda"
+)
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,17 @@ class Family:
 
 
 FAMILIES = (
+    Family(
+        "attention",
+        host_sources=(
+            "ops/attention.cc",
+            "kernels/attention/attention.cc",
+            "kernels/attention/cpu/cpu.cc",
+        ),
+        implementations=(
+            Implementation("portable", ("kernels/attention/portable/attend.cu",), NVIDIA_TARGETS),
+        ),
+    ),
     Family(
         "indexer",
         host_sources=("ops/indexer.cc", "kernels/indexer/indexer.cc", "kernels/indexer/cpu/cpu.cc"),

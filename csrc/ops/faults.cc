@@ -70,6 +70,12 @@ Wording wording_of(Fault fault) {
       return {{"cache"},
               "have no negative scale (a page holds all its keys, and only then their scales)",
               "page"};
+    case Fault::kLengthPastSlots:
+      return {{"lengths"}, "be at most the % columns of slots"};
+    case Fault::kNegativeKeyScale:
+      return {{"cache"},
+              "have no negative scale (a slot holds 512 elements, and only then their 4 scales)",
+              "a key of row"};
     case Fault::kNone:
       break;
   }
@@ -91,7 +97,7 @@ std::string message_of(const FaultNote& note, bool is_of_this_call) {
   for (const char letter : std::string_view(wording.rule)) {
     letter == '%' ? text << note.limit() : text << letter;
   }
-  if (note.fault() == Fault::kNegativeScale) {
+  if (note.fault() == Fault::kNegativeScale || note.fault() == Fault::kNegativeKeyScale) {
     text << ", but has " << bit_cast<float>(static_cast<uint32_t>(note.value));
   } else {
     text << ", but is " << note.value;

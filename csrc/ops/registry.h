@@ -11,6 +11,7 @@
 #include <string>
 
 #include "kernels/topk/topk.h"
+#include "ops/attention.h"
 #include "ops/context.h"
 #include "ops/indexer.h"
 #include "ops/metadata_copy.h"

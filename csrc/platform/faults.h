@@ -23,6 +23,8 @@ enum class Fault : uint32_t {
   kPagePastInt32,     // The pages whose slots fit int32. The row is the table's.
   kPageOutsideCache,  // The cache's pages. The row is the table's.
   kNegativeScale,     // None. The row is a page of the cache, and the value the scale's bits.
+  kLengthPastSlots,   // The columns of the slots.
+  kNegativeKeyScale,  // None. The value is the scale's bits.
 };
 
 // It is written by one store, and needs no atomic operation, which a GPU may lack on host memory.

@@ -4,6 +4,7 @@ from importlib import metadata as _metadata
 
 from dsa_kernels import _runtime, reference
 from dsa_kernels._families import why_unsupported
+from dsa_kernels._families.attention.functions import sparse_attention
 from dsa_kernels._families.indexer.functions import indexer_scores, indexer_topk
 from dsa_kernels._families.metadata_copy.functions import (
     Metadata,
@@ -68,6 +69,7 @@ __all__ = [
     "quantize_indexer_queries",
     "reference",
     "rotary_embedding",
+    "sparse_attention",
     "store_attention_keys",
     "store_indexer_keys",
     "synchronize",

@@ -5,6 +5,7 @@ import functools
 import itertools
 import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 import torch
@@ -44,13 +45,13 @@ def launches_of(call):
 
 @pytest.fixture(scope="module")
 def reached():
-    """For each emulator, the launches of each sample."""
+    """For each emulator, the launches of each sample, with clusters and without."""
     calls = {backend: set() for backend in EMULATORS}
     for name, family in FAMILIES.items():
         for sample in family.samples.launches:
             tensors = sample.tensors(torch.Generator().manual_seed(0))
-            for backend in EMULATORS:
-                with backend.active():
+            for backend, cluster_blocks in itertools.product(EMULATORS, (0, 1)):
+                with replace(backend, cluster_blocks=cluster_blocks).active():
                     if not dsa_kernels.why_unsupported(name, "cpu"):
                         calls[backend].add(launches_of(functools.partial(sample.call, tensors)))
     return calls

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from dsa_kernels._families.attention.record import ATTENTION
 from dsa_kernels._families.indexer.record import INDEXER
 from dsa_kernels._families.metadata_copy.record import METADATA_COPY
 from dsa_kernels._families.quantize.record import QUANTIZE
@@ -12,7 +13,9 @@ from dsa_kernels._families.topk.record import TOPK
 from dsa_kernels._runtime import switches
 from dsa_kernels._runtime.errors import UnsupportedError
 
-FAMILIES = {family.name: family for family in (TOPK, INDEXER, ROTARY, METADATA_COPY, QUANTIZE)}
+FAMILIES = {
+    family.name: family for family in (TOPK, INDEXER, ATTENTION, ROTARY, METADATA_COPY, QUANTIZE)
+}
 
 
 def why_unsupported(family: str, device: torch.device | str | int, **form: Any) -> str | None:

@@ -1,5 +1,10 @@
 """What every kernel must compute, in plain PyTorch. Slow, short, and exact."""
 
+from dsa_kernels.reference._attention import (
+    pack_attention_cache,
+    sparse_attention,
+    unpack_attention_cache,
+)
 from dsa_kernels.reference._indexer import (
     indexer_scores,
     indexer_select,
@@ -20,14 +25,17 @@ __all__ = [
     "indexer_scores",
     "indexer_select",
     "indexer_topk",
+    "pack_attention_cache",
     "pack_indexer_cache",
     "paged_topk",
     "quantize_indexer_queries",
     "ragged_topk",
     "rotate",
     "row_to_batch",
+    "sparse_attention",
     "store",
     "store_attention_keys",
     "store_indexer_keys",
     "topk",
+    "unpack_attention_cache",
 ]
