@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dsa_kernels._cli import check, demo, indexer_demo, info, saved_scores
+from dsa_kernels._cli import check, demo, info, layer_demo, saved_scores
 from dsa_kernels._cli.saved_scores import UnusableFile
 from dsa_kernels._families.topk.functions import MAX_K
 
@@ -15,7 +15,8 @@ PEER_SECONDS = 40
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m dsa_kernels",
-        description="Runs a step through the paged top-k and the indexer, checks and times them.",
+        description="Runs a step through a whole sparse layer, or saved scores through the paged "
+        "top-k, and checks and times it.",
     )
     parser.add_argument(
         "command",
@@ -70,9 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     try:
         if options.scores is None:
-            is_right = demo.run(demo.indexer_like_scores(), None, None, k)
-            print()
-            return 0 if indexer_demo.run(k) and is_right else 1
+            return 0 if layer_demo.run(k) else 1
         saved = saved_scores.load(options.scores, options.key, options.lengths, options.starts)
         for note in saved.notes:
             print(f"note      {note}")

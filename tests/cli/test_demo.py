@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from dsa_kernels.__main__ import main
-from dsa_kernels._cli import demo, indexer_demo, info
+from dsa_kernels._cli import demo, info, layer_demo
+from helpers.planted import plant
 
 SCORES = torch.randn(4, 300, generator=torch.Generator().manual_seed(0))
 
@@ -19,21 +20,23 @@ def save(tmp_path):
     return save
 
 
-def test_the_module_checks_and_times_a_decode_step():
+def test_the_module_checks_and_times_a_whole_layer():
     done = subprocess.run([sys.executable, "-m", "dsa_kernels"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    for words in ("backend", "64 x 131,072", "equal to the reference", "torch.topk"):
-        assert words in done.stdout
-    assert "us to score and select" in done.stdout
+    timed = [line.split()[0] for line in done.stdout.splitlines() if " us " in line]
+    assert timed == ["store", "select", "attend"]
 
 
-def test_wrong_winners_of_the_indexer_fail(capsys, monkeypatch):
-    monkeypatch.setattr(indexer_demo, "best_device", lambda family: ("cpu", ""))
-    monkeypatch.setattr(indexer_demo, "KEYS", 128)
-    assert indexer_demo.run(8)
-    monkeypatch.setattr(indexer_demo, "indexer_topk", lambda *_, **__: torch.zeros(9, 8).int())
-    assert not indexer_demo.run(8)
-    assert "WRONG" in capsys.readouterr().out
+@pytest.mark.parametrize(
+    ("family", "stage"), [("quantize", "store"), ("indexer", "select"), ("attention", "attend")]
+)
+def test_a_wrong_stage_fails_and_nothing_is_timed(family, stage, capsys, monkeypatch):
+    monkeypatch.setattr(layer_demo, "best_device", lambda family: ("cpu", ""))
+    monkeypatch.setattr(layer_demo, "KEYS", 128)
+    with plant(family, lambda output: output.view(torch.uint8).zero_()):
+        assert not layer_demo.run(8)
+    output = capsys.readouterr().out
+    assert f"WRONG: {stage}" in output and " us " not in output
 
 
 @pytest.mark.gpu

@@ -1,12 +1,14 @@
 """The programs in examples/."""
 
 import importlib
+import itertools
 
 import pytest
 
 import dsa_kernels
 from examples import speculative_decode_graph
 from helpers import indexer_batches
+from helpers.backends import skip_unless_supported
 from helpers.ops_run import OpsRun
 
 on_each_device = pytest.mark.parametrize(
@@ -14,22 +16,32 @@ on_each_device = pytest.mark.parametrize(
 )
 
 
-@indexer_batches.on_each_device
-def test_glm_chooses_the_keys_that_transformers_does(device, monkeypatch):
+@pytest.fixture
+def glm():
     pytest.importorskip("transformers", minversion="5.27")
-    example = importlib.import_module("examples.transformers_glm_dsa")
-    with OpsRun() as ops:
-        example.main(device)
-    assert ops.names == ["indexer_topk"] * 2 * example.NEW_TOKENS
+    return importlib.import_module("examples.transformers_glm_dsa")
 
-    # The comparison can fail: other weights choose other keys.
-    select = dsa_kernels.indexer_topk
-    monkeypatch.setattr(
-        dsa_kernels, "indexer_topk", lambda q, w, *rest, **options: select(q, -w, *rest, **options)
-    )
-    monkeypatch.setattr(example, "NEW_TOKENS", 1)
-    with pytest.raises(SystemExit, match="too few"):
-        example.main(device)
+
+@indexer_batches.on_each_device
+def test_glm_chooses_and_attends_as_transformers_does(glm, device):
+    skip_unless_supported("attention", device)
+    with OpsRun() as ops:
+        glm.main(device)
+    selection = ["store_indexer_keys", "quantize_indexer_queries", "indexer_topk"]
+    layer = [*selection, "store_attention_keys", "sparse_attention"]
+    # An op is asked about a large call before it gets it, and so may come twice.
+    assert [name for name, _ in itertools.groupby(ops.names)] == layer * 2 * glm.NEW_TOKENS
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("store_indexer_keys", "too few"), ("store_attention_keys", "too much")]
+)
+def test_glm_notices_wrong_keys(glm, name, verdict, monkeypatch):
+    store = getattr(dsa_kernels, name)
+    monkeypatch.setattr(dsa_kernels, name, lambda keys, *rest: store(keys.roll(1, 0), *rest))
+    monkeypatch.setattr(glm, "NEW_TOKENS", 1)
+    with pytest.raises(SystemExit, match=verdict):
+        glm.main("cpu")
 
 
 @on_each_device

@@ -1,4 +1,4 @@
-"""One decode step through the paged top-k, checked and timed."""
+"""Saved scores through the paged top-k, checked and timed."""
 
 import functools
 import statistics
@@ -14,14 +14,6 @@ from dsa_kernels._runtime import library
 from dsa_kernels.integrations.sglang.topk import topk_transform_packed_v2, topk_transform_paged
 
 PAGE_SIZE = 64
-
-
-def indexer_like_scores(rows: int = 64, length: int = 131_072, recent: int = 8192) -> Tensor:
-    """Noise around a negative mean, with the first tokens and the most recent ones favoured."""
-    scores = torch.randn(rows, length, generator=torch.Generator().manual_seed(0)) - 3
-    scores[:, -recent:] += torch.linspace(0, 3.5, recent)
-    scores[:, :4] += 6
-    return scores
 
 
 def best_device(family: str) -> tuple[str, str]:
