@@ -2,12 +2,9 @@
 
 from typing import NamedTuple
 
-from torch import Tensor
-
-from dsa_kernels._families.rotary import functions as _rotary
 from dsa_kernels.integrations.function_hook import FunctionHook, TraceableHook
 from dsa_kernels.integrations.hook import Function
-from dsa_kernels.integrations.sglang import deep_select, metadata_copy, plan, topk
+from dsa_kernels.integrations.sglang import deep_select, metadata_copy, plan, rotary, topk
 
 
 class Module(NamedTuple):
@@ -15,18 +12,6 @@ class Module(NamedTuple):
     name: str  # Each release's adapter has its full name.
     functions: dict[str, Function]  # A release may have only some of them.
     hook: type[FunctionHook] = TraceableHook
-
-
-def _rotary_returning_both(
-    positions: Tensor,
-    query: Tensor,
-    key: Tensor | None,
-    head_size: int,
-    cos_sin_cache: Tensor,
-    is_neox: bool = True,
-) -> tuple[Tensor, Tensor | None]:
-    _rotary.rotary_embedding(positions, query, key, head_size, cos_sin_cache, is_neox)
-    return query, key
 
 
 MODULES = (
@@ -66,13 +51,13 @@ MODULES = (
         },
         FunctionHook,  # It runs between graphs, and whether we take it depends on exact sizes.
     ),
-    Module("rotary", "sgl_kernel", {"rotary_embedding": _rotary.rotary_embedding}),
+    Module("rotary", "sgl_kernel", {"rotary_embedding": rotary.rotary_embedding}),
     Module(
         "rotary",
         "rope",
         {
-            "apply_rope_with_cos_sin_cache_inplace": _rotary.apply_rope_with_cos_sin_cache_inplace,
-            "rotary_embedding": _rotary_returning_both,
+            "apply_rope_with_cos_sin_cache_inplace": rotary.apply_rope_with_cos_sin_cache_inplace,
+            "rotary_embedding": rotary.rotary_embedding_returning_both,
         },
     ),
 )

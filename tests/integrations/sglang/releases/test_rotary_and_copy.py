@@ -77,6 +77,12 @@ def test_other_head_sizes(module):
     check_forward(layer_on_a_gpu(96, True, module.rotary_embedding), query, key, "rotary_embedding")
 
 
+@pytest.mark.parametrize("fallback", [None, rope.rotary_embedding, sgl_kernel.rotary_embedding])
+def test_a_key_that_is_also_passed_as_the_query_is_rotated_once(fallback):
+    key = torch.randn(TOKENS, 128).bfloat16()[:, :64]
+    check_forward(layer_on_a_gpu(64, True, fallback), key, key, "rotary_embedding")
+
+
 def test_each_rotary_function_returns_what_its_original_does():
     query = torch.randn(TOKENS, 64)
     arguments = (torch.arange(TOKENS), query, None, 64, torch.randn(99, 64))
