@@ -4,10 +4,12 @@ import pkgutil
 from collections.abc import Iterator
 from contextlib import suppress
 
+import torch
+
 _BACKENDS_THAT_CALL_THE_OPS = ("auto", "cooperative", "persistent", "per_row")
 
 # vLLM's own test for each, and what then happens. A release may lack a test, and its case with it.
-_TESTS = {
+_ROCM_TESTS = {
     "vllm._aiter_ops:rocm_aiter_ops.is_indexer_top_k_enabled": (
         "AITER selects in most of decode and prefill on this GPU"
     ),
@@ -15,6 +17,8 @@ _TESTS = {
     "vllm._aiter_ops:rocm_aiter_ops.is_gfx942_dsa_decode_top_k_enabled": (
         "AITER selects in DeepSeek-V3.2's and GLM-5's decode on this GPU"
     ),
+}
+_CUDA_TESTS = {
     "vllm.model_executor.kernels.attention.dsa.fused_mqa_topk:fused_mqa_topk_available": (
         "vLLM's fused kernel may score and select in long prefills on this GPU"
     ),
@@ -31,7 +35,8 @@ def in_this_worker() -> Iterator[str]:
     with suppress(Exception):
         if (backend := _backend_of_decode()) not in _BACKENDS_THAT_CALL_THE_OPS:
             yield f"decode selects with sparse_indexer_topk_backend={backend}"
-    for test, consequence in _TESTS.items():
+    tests = _ROCM_TESTS if torch.version.hip else _CUDA_TESTS if torch.version.cuda else {}
+    for test, consequence in tests.items():
         with suppress(Exception):
             if pkgutil.resolve_name(test)():
                 yield consequence

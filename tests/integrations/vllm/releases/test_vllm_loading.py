@@ -99,9 +99,12 @@ def test_a_large_k_is_right_where_vllm_has_no_kernel():
 def test_says_when_aiter_takes_the_calls():
     output = run(
         "load()\n"
+        "import sys, unittest.mock as mock\n"
+        "sys.modules['vllm.v1.attention.ops.rocm_aiter_mla_sparse'] = mock.Mock()\n"
         "from vllm._aiter_ops import rocm_aiter_ops as aiter\n"
         "tests = [n for n in vars(aiter) if n.startswith('is_') and n.endswith('top_k_enabled')]\n"
         "for name in tests: setattr(aiter, name, lambda: True)\n"
+        "torch.version.hip = '7.2'\n"
         "print('cases', len(tests))"
     )
     assert f"cases {output.count('but AITER selects in')}\n" in output
@@ -109,6 +112,7 @@ def test_says_when_aiter_takes_the_calls():
 
 
 WORKER = """
+from unittest import mock
 import torch
 from helpers import real_vllm
 from helpers.planted import one_wrong_bit, plant
@@ -121,8 +125,14 @@ def call():
     torch.ops._C.persistent_topk(scores, torch.tensor([2]).int(), out, scores, 1, 2)
     return out.item()
 
-settings = config.VllmConfig(kernel_config=config.KernelConfig(sparse_indexer_topk_backend="torch"))
-with config.set_current_vllm_config(settings):
+# A real configuration imports most of the engine.
+settings = mock.Mock(model_config=None, engram_config=None)
+settings.kernel_config.sparse_indexer_topk_backend = "torch"
+settings.parallel_config.configure_mock(
+    **dict.fromkeys(["data_parallel_size", "nnodes", "nnodes_within_dp"], 1),
+    **dict.fromkeys(["enable_elastic_ep", "enable_eplb", "use_all2all"], False),
+)
+with mock.patch.object(config.vllm, "_current_vllm_config", settings):
     distributed.init_distributed_environment(RANKS, RANK, ADDRESS, RANK, backend="gloo")
     with plant("topk" if RANK == 1 else None, one_wrong_bit):
         distributed.ensure_model_parallel_initialized(1, RANKS)
