@@ -18,11 +18,18 @@ from dsa_kernels._runtime.errors import UnsupportedError
 from dsa_kernels.integrations.hook import Function, Hook
 from dsa_kernels.integrations.on_import import on_import
 from dsa_kernels.integrations.server import Route
-from dsa_kernels.integrations.sglang.releases.adapter import INDEXER_MODULE, Adapter, Scoring
+from dsa_kernels.integrations.sglang.releases.adapter import (
+    INDEXER_MODULE,
+    PAGE_SIZE,
+    Adapter,
+    Scoring,
+)
 from dsa_kernels.integrations.worker import WORKER
 
 # Kept on SGLang's `DSAMetadata`, which lives as long as the step or graph that reads it.
 _REQUEST_BOUNDS = "_dsa_kernels_cu_seqlens_q"
+# SGLang sets no limit on fewer scores than this.
+_FEWEST_LIMITED_SCORES = 8_000_000
 
 
 def _require_support(adapter: Adapter, indexer: Any, batch: Any, metadata: Any) -> None:
@@ -47,6 +54,16 @@ def _request_bounds(step: Any, rows: int, rows_each: int, device: torch.device) 
     return bounds
 
 
+def _scratch_bytes(indexer: Any, q: Tensor, page_table: Tensor) -> int | None:
+    """The memory that SGLang would allow its own scores in a prefill.
+
+    It asks the driver what is free once, which waits for no kernel, and never during its captures.
+    """
+    if q.shape[0] * page_table.shape[1] * PAGE_SIZE < _FEWEST_LIMITED_SCORES:
+        return None
+    return int(indexer._get_mqa_logits_budget_bytes(q.device.index))
+
+
 def _select(
     indexer: Any,
     layer_id: int,
@@ -56,6 +73,7 @@ def _select(
     page_table: Tensor,
     cu_seqlens_q: Tensor | None,
     topk_result: Tensor | None = None,
+    scratch_bytes: int | None = None,
 ) -> Tensor:
     """Rows of q past the lengths are padding: -1 in a new result, and left alone in a given one."""
     sglang = sys.modules[INDEXER_MODULE]
@@ -83,6 +101,7 @@ def _select(
             offsets=offsets,
             sink_tokens=indexer.num_init_tokens,
             local_tokens=indexer.num_local_tokens,
+            scratch_bytes=scratch_bytes,
             out=out[:rows],
         )
     if topk_result is None and rows < q.shape[0]:
@@ -129,7 +148,8 @@ def _ragged(
     """Extend and prefill, for which SGLang has a table row for each request."""
     _require_support(adapter, self, forward_batch, metadata)
     table, bounds = metadata.get_page_table_64(), metadata.attn_metadata.cu_seqlens_q
-    return _select(self, layer_id, q_fp8, weights, metadata, table, bounds, topk_result)
+    scratch = _scratch_bytes(self, q_fp8, table)
+    return _select(self, layer_id, q_fp8, weights, metadata, table, bounds, topk_result, scratch)
 
 
 _METHODS: dict[str, Function] = {"_get_topk_paged": _paged, "_get_topk_ragged": _ragged}

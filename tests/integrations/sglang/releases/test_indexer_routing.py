@@ -95,6 +95,24 @@ def test_a_graphs_prefill_fills_the_front_of_its_buffer():
     assert (buffer[13:] == -9).all()
 
 
+@pytest.mark.parametrize(("fewest_limited", "limit"), [(8_000_000, None), (1000, 20_000 // 5)])
+def test_a_large_prefill_keeps_to_sglangs_share_of_free_memory(fewest_limited, limit, monkeypatch):
+    monkeypatch.setattr(routing, "_FEWEST_LIMITED_SCORES", fewest_limited)
+    monkeypatch.setattr(indexers.Indexer, "_mqa_logits_budget_bytes", {})
+    for module in (torch.cuda, torch.cpu):
+        gpu = mock.Mock(return_value=mock.Mock(total_memory=80 << 30))
+        monkeypatch.setattr(module, "get_device_properties", gpu, raising=False)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", free := mock.Mock(return_value=(20_000, 0)))
+    with (
+        serve() as server,
+        mock.patch.object(routing, "indexer_topk", wraps=routing.indexer_topk) as spy,
+    ):
+        for _ in range(2):
+            check(server, eager(server, Mode.EXTEND, LENGTHS, [5, 66, 2]))
+    assert [call.kwargs["scratch_bytes"] for call in spy.call_args_list] == [limit] * 2
+    assert free.call_count == bool(limit)
+
+
 @PAGED_MODES
 def test_a_captured_call_is_right_after_sglang_refills_its_buffers(mode):
     """A graph keeps the tensors of its capture, and runs no Python again."""
