@@ -9,7 +9,7 @@ from dsa_kernels._cli import check, demo, info, layer_demo, saved_scores
 from dsa_kernels._cli.saved_scores import UnusableFile
 from dsa_kernels._families.topk.functions import MAX_K
 
-PEER_SECONDS = 40
+PEER_SECONDS = 30
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

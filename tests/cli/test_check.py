@@ -29,7 +29,8 @@ on_each_device = pytest.mark.parametrize(
 
 def test_the_command_proves_and_times_every_family(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    done = run_python("-m", "dsa_kernels", "check", DSA_KERNELS_CHECK="0", CUDA_VISIBLE_DEVICES="")
+    settings = {"DSA_KERNELS_CHECK": "0", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    done = run_python("-m", "dsa_kernels", "check", **settings)
     lines = done.stdout.splitlines()
     assert dsa_kernels.__version__ in lines[0] and lines[-1].startswith("PASSED")
     for family in FAMILIES:
@@ -95,12 +96,12 @@ def test_a_wrong_result_and_a_crash_fail_it_and_are_named(check_rotary):
 
 
 def test_no_peer_can_fail_it_or_stall_it(check_rotary):
-    status, report = check_rotary([], [CaseWithBadPeers(peers.GQA, 2)], "--peer-seconds", "15")
+    status, report = check_rotary([], [CaseWithBadPeers(peers.GQA, 2)], "--peer-seconds", "5")
     assert status == 0
     assert "torch IS FASTER" in report and "idle wrong" in report
     assert "raising failed (rotary): ZeroDivisionError" in report
     assert "crashing failed (rotary): the process crashed: status 9" in report
-    assert "compiling failed (rotary): no answer in 15 s. It may be compiling" in report
+    assert "compiling failed (rotary): no answer in 5 s. It may be compiling" in report
     assert "missing" not in report
 
 

@@ -36,12 +36,10 @@ def _entries_by_module(families: Iterable[str], device: str) -> dict[str, list[E
 
 
 def _warm_up(entries: list[Entry], device: str) -> list[str]:
-    use_device(device)
     return [warm_up(case, name, torch.device(device).type) for _, case, name in entries]
 
 
 def _measure(entry: Entry, device: str) -> Measurement:
-    use_device(device)
     torch.manual_seed(0)  # Every contender gets the same input.
     kind = torch.device(device).type
     return measure(entry.case, entry.contender, entry.case.workload(kind), kind)
@@ -64,6 +62,7 @@ class _Module:
 
     def prepare(self) -> None:
         try:
+            self.worker.call(HANG_SECONDS, use_device, self.device)  # Our start is not the peer's.
             errors = self.worker.call(self.seconds, _warm_up, self.entries, self.device)
         except Lost as loss:
             return self._give_up(loss)
