@@ -10,7 +10,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from dsa_kernels import distributed, reference
+import dsa_kernels
+from dsa_kernels import BadValueError, distributed, reference
 from helpers.sweeps import sweep
 
 WIDTH = 9001
@@ -89,7 +90,26 @@ def check_traffic_is_one_gather_of_k_candidates(device):
         assert [call.args[1].nbytes for call in gather.call_args_list] == [3 * 64 * 8]
 
 
+def check_a_wrong_value_on_one_rank_leaves_no_other_waiting(device):
+    scores, is_first = torch.zeros(2, 9, device=device), dist.get_rank() == 0
+    for arguments, message in [
+        ({"offset": [2**31 - 8, 0]}, "offset must .* is 2147483640 in row 0"),
+        ({"offset": [0, -1]}, "offset must .* is -1 in row 1"),
+        ({"offset": [0, 0], "starts": [10, 0]}, "starts must .* is 10 in row 0"),
+        ({"offset": [0, 0], "starts": [0, -1], "lengths": [3, 3]}, "starts must .* is -1 in row 1"),
+    ]:
+        vectors = {name: torch.tensor(each, device=device) for name, each in arguments.items()}
+        if not is_first:
+            assert distributed.topk(scores, 4, offset=9 * dist.get_rank()).shape == (2, 4)
+            continue
+        # A GPU's error may come from a later call, under the op's own name for the argument.
+        with pytest.raises(BadValueError, match=message.replace("offset", "offsets?")):
+            distributed.topk(scores, 4, **vectors)
+            dsa_kernels.synchronize()
+
+
 def check_everything(device):
+    check_a_wrong_value_on_one_rank_leaves_no_other_waiting(device)
     check_layouts(device)
     check_each_row_split_its_own_way(device)
     check_traffic_is_one_gather_of_k_candidates(device)
