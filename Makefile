@@ -60,7 +60,7 @@ bench-sglang:
 	$(PYTHON) -m benchmarks.engine $(ARGS)
 
 # After this, no target installs into $(VENV), so two can run at once.
-tools: $(TESTABLE) $(VENV)/group-release $(VENV)/group-test-wheels
+tools: $(TESTABLE) $(VENV)/group-lint $(VENV)/group-release $(VENV)/group-test-wheels
 
 wheels: $(VENV)/group-build $(VENV)/group-release
 	$(RUN) python -m build_scripts.build_wheel $(WHEELS)

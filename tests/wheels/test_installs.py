@@ -1,4 +1,7 @@
-"""Every way to install from source works outside the checkout."""
+"""Every way to install from source works outside the checkout.
+
+Device code takes minutes, so each way compiles it for another of NVIDIA's families.
+"""
 
 import importlib.metadata
 import re
@@ -24,6 +27,11 @@ from helpers.wheels.installs import (
 OLDEST_CMAKE = ROOT / "build/oldest-cmake/cmake/data/bin/cmake"
 
 
+def require_sound(installed, target):
+    installed.require_working("cuda", [target])
+    assert list(audit.faults(code_objects.read(installed.library), [target])) == []
+
+
 def test_the_sdist_compiles_with_the_oldest_torch_cmake_and_gcc(tmp_path):
     rules = (ROOT / "CMakeLists.txt").read_text()
     [cmake] = re.findall(r"cmake_minimum_required\(VERSION (\S+)\)", rules)
@@ -43,12 +51,10 @@ def test_the_sdist_compiles_with_the_oldest_torch_cmake_and_gcc(tmp_path):
         torch=TORCHES[0],
         CMAKE_EXECUTABLE=OLDEST_CMAKE,
         CXX=f"g++-{gcc}",
-        TORCH_CUDA_ARCH_LIST="8.0;10.0;12.1+PTX",
+        TORCH_CUDA_ARCH_LIST="8.0",
     )
     assert str(OLDEST_CMAKE) in (tmp_path / "log").read_text()
-    built = ["sm80", "sm100", "sm121"]
-    installed.require_working("cuda", built)
-    assert list(audit.faults(code_objects.read(installed.library), built)) == []
+    require_sound(installed, "sm80")
     output(installed.run("-m", "pytest", *CPU_TESTS))
 
 
@@ -62,8 +68,9 @@ def test_a_git_url_builds_in_isolation_with_nvcc_and_the_systems_cmake(tmp_path)
         PATH="/usr/bin",
         CUDACXX=toolchains.require_nvcc(),
         DSA_KERNELS_PLATFORM="cuda",  # That torch may be one for the CPU alone.
+        TORCH_CUDA_ARCH_LIST="12.1+PTX",
     )
-    installed.require_working("cuda", ["sm90"])
+    require_sound(installed, "sm121")
 
 
 def test_a_git_url_builds_the_cpu_backend_under_a_cuda_torch_without_nvcc(tmp_path):

@@ -6,13 +6,12 @@ A ROCm torch is imitated by the two things that the loader reads: `torch.version
 
 import json
 import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from build_scripts import audit, build_wheel, code_objects
+from build_scripts import audit, build_wheel, code_objects, driver
 from helpers import ROOT
 from helpers.wheels.installs import CPU_TESTS, HERE, install, output, release_wheel, run
 
@@ -40,6 +39,17 @@ scores = torch.randn(4, 20000)
 assert torch.equal(dsa_kernels.topk(scores, 2048), dsa_kernels.reference.topk(scores, 2048))
 mapped = sorted(set(re.findall(r"/.*libamdhip64.*", open("/proc/self/maps").read())))
 print(json.dumps({"mapped": mapped, "devices": list(map(ask, range(3))), "ops": library.op_names}))
+"""
+
+PRINT_BUDGETS = """
+#include <iostream>
+#include "platform/context.h"
+int main() {
+  for (int index : {0, 1}) {
+    const dsa::DeviceInfo& device = dsa::query_device(index);
+    std::cout << device.target << " " << device.topk_shared_bytes << " ";
+  }
+}
 """
 
 
@@ -125,18 +135,30 @@ def test_a_gpu_without_code_is_told_what_to_install(gfx942, runtimes):
     assert "is gfx90a. No wheel supports that GPU" in mi250
 
 
-def test_a_wheel_for_both_targets_gives_each_gpu_its_budget(runtimes, tmp_path):
+def test_a_build_for_both_targets_gives_each_gpu_its_code_and_budget(
+    runtimes, tmp_path, monkeypatch
+):
+    """One small kernel stands for all, which the wheels have compiled for each target alone."""
     sources = sorted((ROOT / "csrc").rglob("*"))
-    apart = ["egg_info", f"--egg-base={tmp_path}"]  # Another process may be building a wheel.
-    setup = [sys.executable, "setup_rocm.py", *apart, "bdist_wheel", "-d", tmp_path]
-    rocm = build_wheel.rocm_or_fallback()
-    output(run(*setup, ROCM_PATH=rocm.root, AMDGPU_TARGET="gfx942;gfx950"))
+    monkeypatch.setenv("ROCM_PATH", str(build_wheel.rocm_or_fallback().root))
+    monkeypatch.setenv("AMDGPU_TARGET", "gfx942;gfx950")
+    output(run("cmake", "-GNinja", "-B", tmp_path, *driver.cmake_arguments("rocm")))
+    objects = [
+        f"CMakeFiles/common_ops.dir/hipified/csrc/{name}.hip.o"
+        for name in ("platform/runtime", "kernels/metadata_copy/metadata_copy")
+    ]
+    output(run("ninja", *objects, cwd=tmp_path))
     assert sorted((ROOT / "csrc").rglob("*")) == sources
 
-    [wheel] = tmp_path.glob("*.whl")
-    audit.require_sound(wheel, ["gfx942", "gfx950"])
-    found = describe(install(wheel, tmp_path / "site"), runtimes.torch_hip)
-    assert found["devices"][:2] == [48 * KIB, 128 * KIB]
+    (tmp_path / "main.cc").write_text(PRINT_BUDGETS)
+    options = ["-std=c++20", f"-I{ROOT}/csrc", runtimes.torchs, "-o", "budgets"]
+    output(run("g++", "main.cc", *objects, *options, cwd=tmp_path))
+    budgets = output(run(tmp_path / "budgets", LD_LIBRARY_PATH=runtimes.torchs.parent))
+    assert budgets == f"gfx942 {48 * KIB} gfx950 {128 * KIB}"
+    contents = code_objects.read(tmp_path / "budgets")
+    for target in ("gfx942", "gfx950"):
+        names = {kernel.name for kernel in audit.kernels_for(contents, target)}
+        assert names and names == contents.registered_kernels
 
 
 def test_the_cpu_backend_passes_its_tests_as_rocms_compiler_builds_it(gfx942, runtimes):

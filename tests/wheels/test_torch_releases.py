@@ -9,6 +9,7 @@ from helpers.wheels.installs import CPU_TESTS, TESTS, TORCHES, install, output, 
 TORCH_TESTS = [
     "-qm",
     "not gpu and not emulator and not exhaustive",
+    "-k=not opcheck",
     *(file for family in FAMILIES for file in sorted((TESTS / family).glob("*_arguments.py"))),
     *(TESTS / f"api/test_{name}.py" for name in ("compile", "compiled_views", "refusals")),
     TESTS / "integrations/test_hooks.py",

@@ -15,6 +15,7 @@ from dsa_kernels._families import FAMILIES
 from helpers import ROOT
 
 HERE = Path(__file__).resolve().parent
+PACKAGE = ROOT / "python/dsa_kernels"
 TESTS = ROOT / "tests"
 TORCHES = re.findall(r"(?m)^[\d.]+", (TESTS / "wheels/torches.txt").read_text())
 
@@ -101,11 +102,13 @@ class Install:
         return run(sys.executable, *arguments, cwd=self.folder, PYTHONPATH=path, **settings)
 
     def require_working(self, platform, targets, **settings):
-        """It is the copy that loads, has every op, and agrees with every family's reference."""
+        """It is the copy that loads, has every file and op, and agrees with every family's reference."""
         *described, torch = json.loads(output(self.run("-c", DESCRIBE, **settings)))
         assert described == [str(self.library), _runtime.library.op_names, platform, targets]
         assert self.torch in (None, torch)
-        assert (self.folder / "dsa_kernels" / "py.typed").exists()
+        sources = [path for path in PACKAGE.rglob("*.*") if path.suffix not in (".pyc", ".so")]
+        packed = self.folder / PACKAGE.name
+        assert [each for each in sources if not (packed / each.relative_to(PACKAGE)).exists()] == []
 
 
 def install(source, folder, *pip_options, torch=None, **settings):
