@@ -51,9 +51,11 @@ def test_faults_planted_in_real_code_objects_are_found(tmp_path):
     output(run("g++", "-shared", "-Wl,-rpath,/opt/rocm/lib", tmp_path / "faulty.o", "-o", library))
 
     found = list(audit.faults(code_objects.read(library), ["gfx942"]))
+    planted = [("metadata_copy", "portable"), ("topk", "portable")]
+    owners = [(family.name, each.name) for family, each in audit.owners_for("gfx942")]
     expected = [
         ("searches /opt/rocm/lib",),
-        ("has no rotary kernel",),
+        *((f"has no {owner[0]} kernel", owner[1]) for owner in owners if owner not in planted),
         ("topk_spilling", "vector registers"),
         ("topk_spilling", "bytes of stack"),
         ("topk_indexing", "bytes of stack"),

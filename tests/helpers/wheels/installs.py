@@ -102,7 +102,7 @@ class Install:
         return run(sys.executable, *arguments, cwd=self.folder, PYTHONPATH=path, **settings)
 
     def require_working(self, platform, targets, **settings):
-        """It is the copy that loads, has every file and op, and agrees with every family's reference."""
+        """It is the copy that loads, has every file and op, and passes every family's samples."""
         *described, torch = json.loads(output(self.run("-c", DESCRIBE, **settings)))
         assert described == [str(self.library), _runtime.library.op_names, platform, targets]
         assert self.torch in (None, torch)
