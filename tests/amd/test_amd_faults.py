@@ -23,11 +23,9 @@ INT32_MAX = 2**31 - 1
 MAPPED_COHERENT, CAPTURE_UNSUPPORTED = 0x40000002, 900  # From hip_runtime_api.h.
 
 
-def rotate(position=0, slot=2, head_size=8):
-    q, k, value = torch.ones(3, 3, 2, head_size)
-    store = dk.FusedSetKVBufferArg(
-        value, *torch.ones(2, 5, 2, head_size), torch.tensor([0, 1, slot])
-    )
+def rotate(position=0, slot=2):
+    q, k, value = torch.ones(3, 3, 2, 8)
+    store = dk.FusedSetKVBufferArg(value, *torch.ones(2, 5, 2, 8), torch.tensor([0, 1, slot]))
     positions = torch.tensor([0, 15, position])
     dk.apply_rope_with_cos_sin_cache_inplace(
         q, k, torch.ones(16, 8), positions, is_neox=True, fused_args=store
@@ -40,6 +38,31 @@ def copy_live(length):
     dk.copy_metadata(source, [arena.metadata(3, 128)], live_lengths=lengths, page_size=64)
 
 
+def select(name, value, **others):
+    """Three rows of 64 scores, of which the last gets `value` as its `name`."""
+    given = {"lengths": int32([20] * 3), name: int32([0, 0, value]), **others}
+    dk.topk(torch.arange(3.0 * 64).view(3, 64), 8, **given)
+
+
+def select_in_page(page):
+    select("lengths", 20, page_table=int32([[-1], [-1], [page]]), page_size=64)
+
+
+def select_for_requests(bound):
+    scores, lengths, table = torch.ones(4, 64), int32([20] * 4), int32([[0] * 64] * 3)
+    dk.fast_topk_transform_fused(scores, lengths, table, int32([0, 2, bound, 4]), 8, int32([0] * 4))
+
+
+def store_for_indexer(slot):
+    cache = torch.zeros(2, 8448, dtype=torch.uint8)
+    dk.store_indexer_keys(torch.ones(3, 128), cache, torch.tensor([0, 1, slot]))
+
+
+def store_for_attention(slot):
+    cache = torch.zeros(5, 656, dtype=torch.uint8)
+    dk.store_attention_keys(torch.ones(3, 576), cache, torch.tensor([0, 1, slot]))
+
+
 class Case(NamedTuple):
     kind: str  # In csrc/platform/faults.h.
     op: str
@@ -49,17 +72,54 @@ class Case(NamedTuple):
     valid: tuple[int, ...]  # Padding, and the last value that is right.
 
 
+TABLE = int32([[0] * 32] * 3)
 CASES = [
-    Case("kPosition", "apply_rope_inplace", "positions", rotate, (16, -1, 2**40), (15,)),
-    Case("kSlot", "apply_rope_inplace", "cache_loc", lambda x: rotate(slot=x), (5, -2), (-1, 4)),
     Case(
-        "kSlot",
-        "apply_rope_inplace",
-        "cache_loc",
-        lambda x: rotate(slot=x, head_size=10),
-        (5,),
-        (-1,),
+        "kLengthPastScores",
+        "topk",
+        "lengths",
+        partial(select, "lengths"),
+        (65, INT32_MAX),
+        (-4, 0, 64),
     ),
+    Case(
+        "kLengthPastTable",
+        "topk",
+        "lengths",
+        partial(select, "lengths", page_table=TABLE),
+        (33,),
+        (-4, 32),
+    ),
+    Case("kStart", "topk", "starts", partial(select, "starts"), (-1, 65), (44,)),
+    Case(
+        "kTableRow",
+        "topk",
+        "table_rows",
+        partial(select, "table_rows", page_table=TABLE),
+        (3, -2),
+        (-1, 2),
+    ),
+    Case(
+        "kOffset",
+        "topk",
+        "offsets",
+        partial(select, "offsets"),
+        (-20, INT32_MAX - 18),
+        (-21, INT32_MAX - 19),
+    ),
+    Case("kPagePastInt32", "topk", "page_table", select_in_page, (-1, 2**25), (2**25 - 1,)),
+    Case(
+        "kDescendingBound",
+        "fast_topk_transform_fused",
+        "cu_seqlens_q",
+        select_for_requests,
+        (1,),
+        (2,),
+    ),
+    Case("kPosition", "apply_rope_inplace", "positions", rotate, (16, -1, 2**40), (15,)),
+    Case("kSlot", "apply_rope_inplace", "cache_loc", partial(rotate, 0), (5, -2), (-1, 4)),
+    Case("kSlot", "store_indexer_keys", "slots", store_for_indexer, (128, -2, 2**40), (-1, 127)),
+    Case("kSlot", "store_attention_keys", "slots", store_for_attention, (5, -2, 2**40), (-1, 4)),
     Case("kLiveLength", "copy_metadata", "live_lengths", copy_live, (129, INT32_MAX), (-4, 0, 128)),
 ]
 
@@ -92,13 +152,22 @@ def test_padding_is_not_reported(gpu, case):
         assert gpu.records
 
 
+@pytest.mark.parametrize(("rows", "width"), [(3, 9000), (700, 9000), (3, 330_000)])
+def test_each_kernel_of_topk_notes_a_page_and_a_length(gpu, rows, width):
+    scores, lengths = torch.arange(width + 0.0).expand(rows, -1), int32([0] * (rows - 1) + [width])
+    table = int32([[-5] * (width // 64 + 1)]).expand(rows, -1)
+    call = partial(dk.topk, scores, 8, lengths=lengths)
+    message = reported(gpu, partial(call, page_table=table, page_size=64))
+    assert f"is -5 in row {rows - 1}," in message
+    lengths[-1] += 1
+    assert f"is {width + 1} in row {rows - 1}," in reported(gpu, call)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_reports_its_wrong_sample(gpu, family):
     with gpu.active():
         if reason := why_unsupported(family, "cpu"):
             pytest.skip(reason)
-    if family == "topk":
-        pytest.xfail("its kernels note no faults yet")
     sample = FAMILIES[family].samples.wrong_value
     assert "in an earlier call" in reported(gpu, sample.call, sample.tensors(torch.Generator()))
 

@@ -17,6 +17,7 @@ from elftools.elf.elffile import ELFFile
 
 from build_scripts.code_objects import bundled_code_objects
 from dsa_kernels import _runtime
+from dsa_kernels._families.quantize import functions as quantize
 from dsa_kernels._runtime import faults
 from dsa_kernels._runtime.native import Library
 from helpers.interpreter.code_object import CodeObject
@@ -59,10 +60,14 @@ class Gpu(Machine):
 
     @contextmanager
     def cpu_backend(self):
-        """Sends the package's functions to this library. A fault that is left over is raised."""
+        """Sends the package's functions to this library, with this GPU's FP8 type as their default.
+
+        A fault that is left over is raised.
+        """
         with (
             mock.patch.multiple(_runtime, ops=self.ops, library=self.library),
-            mock.patch("torch.cuda.synchronize"),
+            mock.patch("torch.cuda.synchronize", lambda index: None),
+            mock.patch.object(quantize, "_amd_architecture", lambda device: self.name),
             faults.mode(faults.current_mode()),
         ):
             yield

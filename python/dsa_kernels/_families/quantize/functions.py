@@ -8,13 +8,17 @@ from dsa_kernels._runtime.arguments import allocates_much, require_tensors
 from dsa_kernels._runtime.errors import UnsupportedError
 
 
+def _amd_architecture(device: torch.device) -> str:
+    """As in "gfx942:sramecc+:xnack-". It is empty for any other device."""
+    is_amd = device.type == "cuda" and torch.version.hip
+    return str(torch.cuda.get_device_properties(device).gcnArchName) if is_amd else ""
+
+
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def native_fp8(device: torch.device) -> torch.dtype:
     """The e4m3 type that a device's matrix instructions take."""
-    is_amd = device.type == "cuda" and torch.version.hip
-    if is_amd and torch.cuda.get_device_properties(device).gcnArchName.startswith("gfx942"):
-        return torch.float8_e4m3fnuz
-    return torch.float8_e4m3fn
+    is_gfx942 = _amd_architecture(device).startswith("gfx942")
+    return torch.float8_e4m3fnuz if is_gfx942 else torch.float8_e4m3fn
 
 
 def _fp8_type(dtype: torch.dtype | None, device: torch.device) -> torch.dtype:
