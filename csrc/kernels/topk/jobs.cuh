@@ -4,10 +4,12 @@
 //   source(row)              the scores to select from
 //   write(row, selection)    called by every thread
 //
+// A kernel's argument starts with `params`, for read_anew().
 // The jobs of a split row are in split.cuh, and the indexer's is in handover.cuh.
 #pragma once
 
 #include "kernels/topk/faults.h"
+#include "platform/kernel_argument.cuh"
 #include "select/select.cuh"
 
 namespace dsa::topk {
@@ -60,8 +62,9 @@ DSA_DEVICE uint32_t write_columns(const Params& params, const Row& row, const Wi
 // What few rows need: it notes faults, and goes over the columns that this thread has just written.
 // It reads the row again, so that the selection need not keep what only this uses.
 template <class PositionOf>
-DSA_DEVICE_RARE void amend_row(const Params& params, int row_index, Winners winners,
+DSA_DEVICE_RARE void amend_row(const Params& argument, int row_index, Winners winners,
                                PositionOf position_of, uint32_t largest_page) {
+  const Params& params = read_anew(argument);
   const Row row(params, row_index);
   if (row.may_have_fault) note_faults(params, row, thread_index(), kThreads);
   const bool has_wrong_page = largest_page > last_page(params);
