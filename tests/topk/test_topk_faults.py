@@ -5,6 +5,7 @@ import torch
 
 import dsa_kernels as dk
 from dsa_kernels import BadValueError, reference
+from dsa_kernels._runtime import faults
 from helpers.sweeps import sweep
 from helpers.topk_checks import INT32_MAX, POISON, int32
 from helpers.topk_forms import FORMS, Call
@@ -90,9 +91,8 @@ FAULTS = [
 def test_each_kind_in_each_function(backend):
     for name, changes, message in FAULTS:
         call = make_call(backend.device, **changes)
-        with pytest.raises(BadValueError, match=message):
+        with faults.mode("wait"), pytest.raises(BadValueError, match=message):
             FUNCTIONS[name](call)
-            dk.synchronize()
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,7 @@ def growing_requests(name, rows):
 
 @pytest.mark.parametrize("rows", [1, 6, 150])
 @pytest.mark.parametrize("name", ["transform_fused", "transform_ragged_v2", "deepseek_v4_sorted"])
+@pytest.mark.usefixtures("wild_values")
 def test_graph_replays_as_lengths_change(gpu_topk_backend, name, rows):
     call, steps = growing_requests(name, rows)
     out = Output(rows, K, "cuda")

@@ -20,20 +20,23 @@ struct RowFault {
 };
 
 DSA_HOST_DEVICE RowFault fault_of(const Params& params, const Row& row) {
-  if (params.lengths && row.asked_length == 0) return {};
+  const int32_t asked =
+      params.lengths ? given_length(params, row.index) : params.width - max(row.start, 0);
+  if (params.lengths && asked <= 0) return {};
   if (params.is_paged && (row.table_row < 0 || row.table_row >= params.table_rows)) {
     if (!params.row_to_batch || row.table_row == -1) return {};
     return {Fault::kTableRow, row.table_row, params.table_rows};
   }
-  if (row.length == row.asked_length) {
+  if (row.start < 0) return {Fault::kStart, row.start, params.width};
+  if (row.length == asked) {
     if (!is_offset_wrong(row)) return {};
     return {Fault::kOffset, row.offset, row.length};
   }
-  if (row.start >= 0 && params.is_paged && row.asked_length > params.table_covers) {
-    return {Fault::kLengthPastTable, row.asked_length, params.table_covers};
+  if (params.is_paged && asked > params.table_covers) {
+    return {Fault::kLengthPastTable, asked, params.table_covers};
   }
-  if (row.start < 0 || row.start > params.width) return {Fault::kStart, row.start, params.width};
-  return {Fault::kLengthPastScores, row.asked_length, params.width};
+  if (row.start > params.width) return {Fault::kStart, row.start, params.width};
+  return {Fault::kLengthPastScores, asked, params.width};
 }
 
 // For a row that `may_have_fault`, as one of `workers`.

@@ -45,17 +45,16 @@ template <class Job>
 inline constexpr bool kStartsEarly = Is<Job, HandedRows>;
 
 template <class Job>
-DSA_DEVICE Row row_of(const Job& job, int index) {
-  if constexpr (kStartsEarly<Job>) return job.row(index);
-  return Row(job.params, index);
+DSA_DEVICE Row row_of(const Job& job, int index, int32_t given_length) {
+  if constexpr (kStartsEarly<Job>) return job.row(index, given_length);
+  return Row(job.params, index, given_length);
 }
 
 template <class Job, select::BlockGroup Group>
-DSA_DEVICE void run_row(const Launch<Job>& launch, Workspace workspace, int row_index, Group& group,
-                        bool is_sample_coarse) {
+DSA_DEVICE void run_row(const Launch<Job>& launch, Workspace workspace, const Row& row,
+                        Group& group, bool is_sample_coarse) {
   const Job& job = launch.job;
   const int k = job.params.k;
-  const Row row = row_of(job, row_index);
   const auto source = job.source(row);
   if constexpr (Group::kCanShare) {
     // Blocks are assigned before the length is known, or before it is cut to what the tensors hold.
@@ -94,10 +93,14 @@ DSA_DEVICE void prefetch_row(const Params& params, int row, int member, int entr
   }
 }
 
+// The length's load is the first of a chain, so it starts as soon as the row is known.
+struct OwnRow : Assignment {
+  int32_t length;
+};
+
 // In a launch with clusters. All that needs no global memory overlaps the end of the kernel before.
 template <class Job>
-DSA_DEVICE Assignment join_cluster(const Launch<Job>& launch, int in_cluster,
-                                   ClusterMemory& memory) {
+DSA_DEVICE OwnRow join_cluster(const Launch<Job>& launch, int in_cluster, ClusterMemory& memory) {
   const Params& params = launch.job.params;
   const int block = blockIdx.x, cluster = block >> launch.cluster_bits;
   const bool is_scheduled = launch.duty != Duty::kClusterForEachRow;
@@ -110,18 +113,21 @@ DSA_DEVICE Assignment join_cluster(const Launch<Job>& launch, int in_cluster,
   __syncthreads();
   cluster_arrive();
   kStartsEarly<Job> ? start_beside_prior_kernel() : wait_for_prior_kernels();
-  if (!is_scheduled) return {cluster, launch.cluster_bits, in_cluster};
+  if (!is_scheduled)
+    return {{cluster, launch.cluster_bits, in_cluster}, given_length(params, cluster)};
   if (launch.duty == Duty::kStragglers) {
     if (kStartsEarly<Job>) wait_for_prior_kernels();  // For the next launch too, which cannot.
     release_next_kernel();
   }
-  return schedule_block(params, launch.cluster_bits, launch.most_stragglers, memory.rows_by_class);
+  const Assignment own =
+      schedule_block(params, launch.cluster_bits, launch.most_stragglers, memory.rows_by_class);
+  return {own, given_length(params, max(own.row, 0))};
 }
 
 // In a launch that runs beside the stragglers'. A block has the row of its own index, unless
 // another launch takes that.
 template <class Job>
-DSA_DEVICE Assignment follow_stragglers(const Launch<Job>& launch, Workspace workspace) {
+DSA_DEVICE OwnRow follow_stragglers(const Launch<Job>& launch, Workspace workspace) {
   const Params& params = launch.job.params;
   const int row = blockIdx.x;
   start_beside_prior_kernel();
@@ -130,7 +136,7 @@ DSA_DEVICE Assignment follow_stragglers(const Launch<Job>& launch, Workspace wor
   const bool is_taken =
       (leaves_short_rows && is_short(params, row)) ||
       is_straggler(params, row, launch.schedules, launch.most_stragglers, workspace);
-  return {is_taken ? -1 : row, 0, 0};
+  return {{is_taken ? -1 : row, 0, 0}, given_length(params, row)};
 }
 
 // A block group for each row, in clusters.
@@ -146,12 +152,13 @@ void topk_grouped(const DSA_IN_PLACE Launch<Job> launch) {
   workspace.clear_histogram();
 
   const bool follows = follows_stragglers(launch.duty);
-  const Assignment own =
+  const OwnRow own =
       follows ? follow_stragglers(launch, workspace) : join_cluster(launch, in_cluster, memory);
   if (own.row >= 0) {
     select::ClusterGroup group{kClusterMemoryOffset + int{offsetof(ClusterMemory, exchange)},
                                own.group_bits, own.member, in_cluster - own.member};
-    run_row(launch, workspace, own.row, group, /*is_sample_coarse=*/false);
+    run_row(launch, workspace, row_of(launch.job, own.row, own.length), group,
+            /*is_sample_coarse=*/false);
   } else if (launch.cluster_bits > 0) {
     cluster_wait();
   }

@@ -14,11 +14,10 @@ struct HandedRows : WholeRows<float> {
   Handover handover;
 
   // By whole warps. The kernel ahead notes the faults of lengths and requests.
-  DSA_DEVICE Row row(int32_t index) const {
+  DSA_DEVICE Row row(int32_t index, int32_t length) const {
     Row row{};
     row.index = index;
     row.offset = params.offsets ? params.offsets[index] : 0;
-    const int32_t length = params.lengths[index];
     row.table_row = request_of(handover.first_row + index);
     if (row.table_row >= 0 && row.table_row < handover.requests) {
       row.length = max(min(length, params.width), 0);

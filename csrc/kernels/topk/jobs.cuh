@@ -88,18 +88,21 @@ DSA_DEVICE void write_positions(const Params& params, const Row& row, const Winn
                        ? write_columns<2>(params, row, winners, position_of)
                        : write_columns<kColumnsPerThread>(params, row, winners, position_of);
   }
-  const bool has_tail = params.forced_tail > 0 && row.length > params.k;
-  if (row.may_have_fault | (largest_page > last_page(params)) | has_tail) [[unlikely]] {
-    amend_row(params, row.index, winners, position_of, largest_page);
+  // One branch for all that a long and right row skips.
+  const bool is_amended = row.may_have_fault | (largest_page > last_page(params));
+  if (is_amended | (row.length < params.k) | (params.forced_tail > 0)) [[unlikely]] {
+#pragma unroll 1
+    for (int column = row.length + thread_index(); column < params.k; column += kThreads) {
+      row.write(params, column, -1, -1);
+    }
+    if (is_amended || (params.forced_tail > 0 && row.length > params.k)) {
+      amend_row(params, row.index, winners, position_of, largest_page);
+    }
   }
 }
 
 template <class Score>
 DSA_DEVICE void write_row(const Params& params, const Row& row, const Selection<Score>& selection) {
-#pragma unroll 1
-  for (int column = row.length + thread_index(); column < params.k; column += kThreads) {
-    row.write(params, column, -1, -1);
-  }
   write_positions(params, row, selection, [selection](int i) { return selection.position(i); });
 }
 

@@ -18,7 +18,8 @@ void topk_single(const DSA_IN_PLACE Launch<WholeRows<Score>> launch) {
   workspace.clear_histogram();
   wait_for_prior_kernels();
   select::SingleBlock single;
-  run_row(launch, workspace, blockIdx.x, single, gridDim.x >= kTuning.coarse_sample_rows);
+  run_row(launch, workspace, Row(launch.job.params, blockIdx.x), single,
+          gridDim.x >= kTuning.coarse_sample_rows);
 }
 
 template <class Score>
@@ -64,7 +65,8 @@ void topk_parts(const DSA_IN_PLACE PartsLaunch launch) {
   select::SingleBlock single;
   const Launch<Part<Score>> part{{split, split.params, own.parts, own.index},
                                  launch.buffer_capacity};
-  run_row(part, workspace, own.row, single, split.params.rows >= kTuning.coarse_sample_rows);
+  run_row(part, workspace, Row(split.params, own.row), single,
+          split.params.rows >= kTuning.coarse_sample_rows);
 }
 
 // The launch after it, with a block for each row. It also does what would need a third.
@@ -76,7 +78,7 @@ void topk_merge(const DSA_IN_PLACE Launch<Merge> launch) {
   wait_for_prior_kernels();
   if (launch.job.parts_of(blockIdx.x).count > 1) {
     select::SingleBlock single;
-    run_row(launch, workspace, blockIdx.x, single, /*is_sample_coarse=*/false);
+    run_row(launch, workspace, Row(params, blockIdx.x), single, /*is_sample_coarse=*/false);
   }
   if (!params.out_values && !params.sort_by_value) return;
   __syncthreads();

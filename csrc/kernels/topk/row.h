@@ -5,10 +5,8 @@
 
 namespace dsa::topk {
 
-// The table row that serves a score row. Out of range if there is none.
-DSA_HOST_DEVICE int32_t table_row_of(const Params& params, int32_t row) {
-  if (params.row_to_batch) return load_constant(params.row_to_batch + row);
-  if (!params.cu_seqlens_q) return row;
+// The request that holds a row. Out of range if there is none.
+DSA_HOST_DEVICE int32_t request_of(const Params& params, int32_t row) {
   int32_t bounds_passed = 0;  // Ends as the number of entries that are <= row.
   for (int64_t count = int64_t{params.table_rows} + 1; count > 0;) {
     const int32_t half = static_cast<int32_t>(count / 2);
@@ -20,6 +18,17 @@ DSA_HOST_DEVICE int32_t table_row_of(const Params& params, int32_t row) {
     }
   }
   return bounds_passed - 1;
+}
+
+// Row r looks at request r, and at its part of those beyond the rows.
+DSA_HOST_DEVICE bool may_descend_at(const Params& params, int32_t row) {
+  if (row >= params.table_rows) return false;
+  const int32_t* bounds = params.cu_seqlens_q + row;
+  return (load_constant(bounds) > load_constant(bounds + 1)) | (params.table_rows > params.rows);
+}
+
+DSA_HOST_DEVICE int32_t given_length(const Params& params, int32_t row) {
+  return params.lengths ? load_constant(params.lengths + row) : params.width;
 }
 
 // The last page that a table may name. A negative one is larger, as it is compared unsigned.
@@ -34,32 +43,30 @@ struct Row {
   int32_t length;  // At most k means that every position wins.
   int32_t table_row;
   int32_t offset;
-  int32_t asked_length;  // Before any cut. It differs from `length` only in a fault or in padding.
-  bool may_have_fault;   // A quick test, which is rarely true of a right row that has work.
+  bool may_have_fault;  // A quick test, which is rarely true of a right row that has work.
 
   Row() = default;
-  DSA_HOST_DEVICE Row(const Params& params, int32_t row) : index(row), table_row(0) {
-    start = params.starts ? load_constant(params.starts + row) : 0;
-    length = asked_length = params.lengths ? max(load_constant(params.lengths + row), 0)
-                                           : static_cast<uint32_t>(params.width) - start;
-    offset = params.offsets ? load_constant(params.offsets + row) : 0;
-    if (params.is_paged) {
-      table_row = table_row_of(params, row);
-      const bool has_table = table_row >= 0 && table_row < params.table_rows;
-      length = min(length, has_table ? params.table_covers : 0);
-    }
-    if (start < 0) length = 0;
-    if (length > (params.allows_dummy_scores ? params.k : 0))
-      length = min(length, params.width - start);
-    length = max(length, 0);
+  DSA_HOST_DEVICE Row(const Params& params, int32_t row)
+      : Row(params, row, given_length(params, row)) {}
 
-    may_have_fault = (length != asked_length) | has_odd_offset();
-    // Row r looks at request r, and at its part of those beyond the rows.
-    if (params.cu_seqlens_q && row < params.table_rows) {
-      const int32_t* bounds = params.cu_seqlens_q + row;
-      may_have_fault |=
-          (load_constant(bounds) > load_constant(bounds + 1)) | (params.table_rows > params.rows);
+  // The length is used last, so that all else overlaps its load.
+  DSA_HOST_DEVICE Row(const Params& params, int32_t row, int32_t given)
+      : index(row), table_row(row), may_have_fault(false) {
+    start = params.starts ? load_constant(params.starts + row) : 0;
+    offset = params.offsets ? load_constant(params.offsets + row) : 0;
+    if (params.row_to_batch) table_row = load_constant(params.row_to_batch + row);
+    if (params.cu_seqlens_q) {
+      may_have_fault = may_descend_at(params, row);
+      table_row = request_of(params, row);
     }
+    const bool has_table =
+        static_cast<uint32_t>(table_row) < static_cast<uint32_t>(params.table_rows);
+    const int32_t covered = !params.is_paged ? INT32_MAX : has_table ? params.table_covers : 0;
+    const int32_t usable = start < 0 ? 0 : covered, held = params.width - max(start, 0);
+    length = min(given, usable);
+    if (length > (params.allows_dummy_scores ? params.k : 0)) length = min(length, held);
+    length = max(length, 0);
+    may_have_fault |= (given > length) | has_odd_offset();
   }
 
   // Any other offset is right for every length.

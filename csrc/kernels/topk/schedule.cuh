@@ -28,8 +28,8 @@ DSA_DEVICE int best_group_bits(int length) {
 
 // The length that blocks are assigned by. The row's start and its table may still cut it.
 DSA_DEVICE int uncut_length(const Params& params, int row) {
-  if (row >= params.rows) return 0;
-  return min(params.lengths ? params.lengths[row] : INT32_MAX, params.width);
+  const int length = given_length(params, min(row, params.rows - 1));  // So it needs no branch.
+  return min(length, row < params.rows ? params.width : 0);
 }
 
 // A row's class is the logarithm of the most blocks that it may ask for.

@@ -11,35 +11,36 @@ template <class Memory>
 DSA_DEVICE void inspect_scored_pages(const Chunk& chunk, Memory& memory,
                                      Segments<Memory>& segments) {
   constexpr int kLaneKeys = kStepKeys / kWarpSize;
-  struct alignas(16) Scales {
-    float of[kLaneKeys];
-  };
-  static_assert(sizeof(Scales) == 16, "the swizzle keeps 16 bytes together");
+  static_assert(kLaneKeys == 4, "the swizzle keeps 16 bytes together");
   const int own_page = lane_index() * kLaneKeys / kPageKeys;
   const int own_key = lane_index() * kLaneKeys % kPageKeys;
+  const uint8_t* own_scales = memory.pages[0][own_page] + scale_offset(own_key);
   RingCursor<Memory::kStages> stage;
   segments.for_each([&](const Segment& segment) {
     const int32_t* table = chunk.pages_of(segment.tile.request);
-    int32_t first_suspect = segment.end;  // A step.
+    uint32_t largest_page = 0;             // Any negative one is larger than those in the cache.
+    int32_t first_negative = segment.end;  // A step.
 #pragma unroll 1
-    for (int32_t step = segment.begin; step < segment.end; ++step, stage.advance()) {
-      const int32_t column = step * kStepPages + own_page;
-      const int32_t page = column < segment.tile.pages ? table[column] : 0;
-      memory.page_ring.wait_until_filled(stage);
-      const uint8_t* data = memory.pages[stage.index][own_page];
-      const auto scales = *reinterpret_cast<const Scales*>(data + scale_offset(own_key));
-#pragma unroll
-      for (const float scale : scales.of) {
-        if (scale < 0) first_suspect = min(first_suspect, step);
+    for (int32_t step = segment.begin; step < segment.end;) {
+      const int32_t column = step * kStepPages + lane_index();
+      const uint32_t page = column * kPageKeys < segment.end_key() ? table[column] : 0;
+      // Each instruction of this loop delays the teams a little.
+#pragma unroll 1
+      for (const int32_t end = min(step + kWarpSize / kStepPages, segment.end); step < end;
+           ++step, stage.advance()) {
+        memory.page_ring.wait_until_filled(stage);
+        const auto [a, b, c, d] =
+            *reinterpret_cast<const float4*>(own_scales + stage.index * sizeof(memory.pages[0]));
+        if ((a < 0) | (b < 0) | (c < 0) | (d < 0)) first_negative = min(first_negative, step);
+        memory.page_ring.release(stage);
       }
-      memory.page_ring.release(stage);
-      if (!chunk.inputs.cache.has(page)) first_suspect = min(first_suspect, step);
+      largest_page = max(largest_page, page);
     }
-    if (first_suspect < segment.end) [[unlikely]] {
+    inspect_page(chunk, segment.tile.request, largest_page);
+    if (first_negative < segment.end) [[unlikely]] {
       // Past the longest row a page may hold anything. The lane's later keys are then past it too.
-      const int32_t column = first_suspect * kStepPages + own_page;
+      const int32_t column = first_negative * kStepPages + own_page;
       const int32_t live_keys = longest_length(chunk, segment.tile) - column * kPageKeys;
-      inspect_page(chunk, segment.tile.request, table[column]);
       inspect_scales(chunk, table[column], min(live_keys, own_key + kLaneKeys), own_key, 1);
     }
     warp_sync();
