@@ -76,6 +76,13 @@ def test_an_unchecked_call_is_handed_back_where_no_check_can_be_made(waiting, wh
     }
 
 
+def test_ranks_that_cannot_reach_each_other_keep_the_servers_kernels(waiting, monkeypatch, caplog):
+    monkeypatch.setattr(ranks, "are_several", lambda: True)  # But there is no process group.
+    WORKER.check()
+    assert select() == "original"
+    assert "left topk: the ranks could not agree" in caplog.text
+
+
 def test_ranks_agree_and_go_on_when_one_has_no_plugin_or_comes_late(tmp_path):
     start = """
 ranks.PATIENCE = datetime.timedelta(seconds=1)

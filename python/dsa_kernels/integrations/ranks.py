@@ -42,10 +42,13 @@ def left_on_any(left_here: dict[str, str], families: list[str]) -> dict[str, str
     if not are_several():
         return left_here
     world: Any = dist.group.WORLD
-    store = world.get_group_store()
-    store.set(f"{_PREFIX}/{dist.get_rank()}", json.dumps(left_here))
-    if not store.check([_DECISION]):
-        store.compare_set(_DECISION, "", json.dumps(_decide(store, families)))
-    decision: dict[str, str] = json.loads(store.get(_DECISION))
+    try:
+        store = world.get_group_store()
+        store.set(f"{_PREFIX}/{dist.get_rank()}", json.dumps(left_here))
+        if not store.check([_DECISION]):
+            store.compare_set(_DECISION, "", json.dumps(_decide(store, families)))
+        decision: dict[str, str] = json.loads(store.get(_DECISION))
+    except Exception as error:  # A backend of the server's own may have no such store.
+        decision = dict.fromkeys(families, f"the ranks could not agree: {error!r}")
     # A rank that joins a running server cannot change the decision, but must not use what failed.
     return left_here | decision

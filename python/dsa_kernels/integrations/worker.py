@@ -24,7 +24,8 @@ class Worker:
         self._stop_logging = threading.Event()
 
     def leave_everything(self) -> None:
-        self.left, self.is_waiting = dict.fromkeys(_families.FAMILIES, "the plugin is off"), False
+        self.left = self._left_unchecked = dict.fromkeys(_families.FAMILIES, "the plugin is off")
+        self.is_waiting = False
 
     def wait_for_check(
         self,

@@ -101,7 +101,8 @@ class SGLang(Server):
 
     def register(self) -> None:
         super().register()
-        on_import(_RAY_WORKER, _warn_of_ray)
+        if not self.why_off():
+            on_import(_RAY_WORKER, _warn_of_ray)
 
 
 SERVER = SGLang()

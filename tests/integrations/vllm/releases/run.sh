@@ -7,7 +7,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../../../.."
 unset PYTHONDONTWRITEBYTECODE  # Or each new process compiles the server again.
 here=tests/integrations/vllm/releases
-release=${VLLM_RELEASE:-0.35.0}
+release=${VLLM_RELEASE:-0.36.0}
 folder=$PWD/build/vllm/$release
 
 wanted=$(python --version && cat $here/requirements.txt $here/unpack.py)

@@ -131,6 +131,7 @@ settings.kernel_config.sparse_indexer_topk_backend = "torch"
 settings.parallel_config.configure_mock(
     **dict.fromkeys(["data_parallel_size", "nnodes", "nnodes_within_dp"], 1),
     **dict.fromkeys(["enable_elastic_ep", "enable_eplb", "use_all2all"], False),
+    **dict.fromkeys(["distributed_timeout_seconds", "effective_cpu_distributed_timeout"]),
 )
 with mock.patch.object(config.vllm, "_current_vllm_config", settings):
     distributed.init_distributed_environment(RANKS, RANK, ADDRESS, RANK, backend="gloo")
