@@ -18,29 +18,29 @@ void dsa::attention::portable::attend(const Params&, GpuContext&) {
 namespace dsa::attention::portable {
 namespace {
 
-// With one tile, a multiprocessor keeps enough registers for blocks of the merge to start early.
-// With two it has none left: a worker's queries and its three levels of sums take 168 alone.
-template <int kTiles>
-constexpr bool kLeavesRoom = kTiles == 1;
+// Each thread starts with 168. With two tiles, a worker's queries and its three levels of sums take
+// that many alone.
 constexpr int kLoaderRegisters = 40, kWorkerRegisters = 232;
 
 template <Form kForm, int kTiles>
-DSA_KERNEL(kThreads + kLeavesRoom<kTiles> * kMergeThreads, 1)
+DSA_KERNEL(kThreads, 1)
 void attend_kernel(const Launch launch) {
   if constexpr (kCanRun<kForm>) {
     auto& memory = *reinterpret_cast<BlockMemory<kForm, kTiles>*>(shared_memory());
     if constexpr (kForm == Form::kSm90) {
-      if (threadIdx.x < memory.kBuffers) init_barrier(memory.filled[threadIdx.x]);
+      if (threadIdx.x == 0) {
+        for (TransactionBarrier& barrier : memory.filled) init_barrier(barrier);
+      }
       __syncthreads();
     }
     wait_for_prior_kernels();
-    // Without room, the merge's blocks would all crowd onto the few idle multiprocessors.
-    if constexpr (kLeavesRoom<kTiles>) release_next_kernel();
+    // The merge's blocks have no room beside these, and would crowd onto the idle multiprocessors.
+    if (!launch.plan.splits_rows()) release_next_kernel();
     if (threadIdx.x < kWorkers) {
-      if constexpr (!kLeavesRoom<kTiles>) take_registers<kWorkerRegisters>();
+      if constexpr (kTiles > 1) take_registers<kWorkerRegisters>();
       work(launch, memory);
     } else {
-      if constexpr (!kLeavesRoom<kTiles>) give_up_registers<kLoaderRegisters>();
+      if constexpr (kTiles > 1) give_up_registers<kLoaderRegisters>();
       load(launch, memory);
     }
   }

@@ -35,9 +35,11 @@ DSA_DEVICE void fill(BlockMemory<Form::kSm90, kTiles>& memory, Cursor<2> cursor,
 template <int kTiles>
 DSA_DEVICE void fill(BlockMemory<Form::kSm80, kTiles>& memory, Cursor<1> cursor, const Params& call,
                      int32_t slot, int key_count) {
-  // The workers have the only buffer, so until they are done the key can come as far as L2.
-  for (int at = 0; slot >= 0 && at < int{sizeof(Key)}; at += 64) {
-    prefetch(reinterpret_cast<const char*>(&call.cache[slot]) + at);
+  // While the workers have the only buffer, the key can come as far as L2.
+  if (cursor.turn > 0 && slot >= 0) {
+    for (int at = 0; at < int{sizeof(Key)}; at += 64) {
+      prefetch(reinterpret_cast<const char*>(&call.cache[slot]) + at);
+    }
   }
   cursor.wait_until_emptied();
   // A warp copies its keys one by one, with adjacent vectors in adjacent lanes.
@@ -65,7 +67,7 @@ DSA_DEVICE void wait_until_filled(BlockMemory<kForm, kTiles>& memory, Cursor<kBu
   }
 }
 
-// The loaders are ahead of the workers, who then find the span's queries in L2.
+// After a block's first span the loaders are ahead of the workers, who then find these in L2.
 DSA_DEVICE void prefetch_queries(const Launch& launch, const Span& span) {
   constexpr int kStep = 64 / sizeof(BFloat16), kHeadLoaders = 8;
   const int head = loader_index() / kHeadLoaders, first = loader_index() % kHeadLoaders * kStep;
@@ -92,7 +94,7 @@ DSA_DEVICE void load(const Launch& launch, Memory& memory) {
         if (loader_index() < key_count) slot = call.slots_of(span.row)[column];
       }
       fill(memory, cursor, call, slot, key_count);
-      if (leaf == span.first_leaf) prefetch_queries(launch, span);
+      if (leaf == span.first_leaf && cursor.turn > 0) prefetch_queries(launch, span);
     }
     if (loader_index() == 0) call.check_length(span.row);
   });
