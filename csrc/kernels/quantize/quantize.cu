@@ -12,35 +12,56 @@ constexpr int kBlocksPerMultiprocessor = 10;
 
 using Piece = float[kPieceSize];
 
-template <class Element>
-DSA_DEVICE void load_vectors(const char* first, Piece& values) {
-  constexpr int kPerVector = sizeof(Bytes16) / sizeof(Element);
-  struct Elements {
-    Element at[kPerVector];
-  } loaded[kPieceSize / kPerVector];
+// Some consecutive elements, as they lie in memory. Widening waits for the loads, so it comes apart
+// from them, once all of a thread's are in flight.
+template <int kCount, bool kIsAligned>
+class Loaded {
+ public:
+  DSA_DEVICE Loaded(const Input& in, const char* first) : type_(in.type) {
+    if constexpr (kIsAligned) {
+      load_half(0, first);
+      if (type_ == FloatType::kFloat32) load_half(kCount / 2, first + kCount * sizeof(Float16));
+    } else {
+      type_ = FloatType::kFloat32;
 #pragma unroll
-  for (int i = 0; i < kPieceSize / kPerVector; ++i) {
-    loaded[i] = bit_cast<Elements>(load_vector(first + i * sizeof(Bytes16)));
+      for (int i = 0; i < kCount; ++i) {
+        words_[i] = bit_cast<uint32_t>(read_float(in.type, first + i * in.element_bytes));
+      }
+    }
   }
-#pragma unroll
-  for (int i = 0; i < kPieceSize; ++i)
-    values[i] = to_float(loaded[i / kPerVector].at[i % kPerVector]);
-}
 
-template <bool kInVectors>
-DSA_DEVICE void load_piece(const Input& in, const char* first, Piece& values) {
-  if constexpr (!kInVectors) {
+  DSA_DEVICE void widen(float (&values)[kCount]) const {
+    if (type_ == FloatType::kBFloat16) return widen_pairs<BFloat16>(values);
+    if (type_ == FloatType::kFloat16) return widen_pairs<Float16>(values);
 #pragma unroll
-    for (int i = 0; i < kPieceSize; ++i)
-      values[i] = read_float(in.type, first + i * in.element_bytes);
-  } else if (in.type == FloatType::kBFloat16) {
-    load_vectors<BFloat16>(first, values);
-  } else if (in.type == FloatType::kFloat16) {
-    load_vectors<Float16>(first, values);
-  } else {
-    load_vectors<float>(first, values);
+    for (int i = 0; i < kCount; ++i) values[i] = bit_cast<float>(words_[i]);
   }
-}
+
+ private:
+  DSA_DEVICE void load_half(int first_word, const char* address) {
+    if constexpr (kCount == 2) {
+      words_[first_word] = *reinterpret_cast<const uint32_t*>(address);
+    } else {
+#pragma unroll
+      for (int word = 0; word < kCount / 2; word += 4) {
+        const Bytes16 vector = load_vector(address + word * sizeof(uint32_t));
+#pragma unroll
+        for (int i = 0; i < 4; ++i) words_[first_word + word + i] = vector.words[i];
+      }
+    }
+  }
+
+  template <class Element>
+  DSA_DEVICE void widen_pairs(float (&values)[kCount]) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      values[i] = to_float(Element{static_cast<uint16_t>(words_[i / 2] >> i % 2 * 16)});
+    }
+  }
+
+  FloatType type_;
+  uint32_t words_[kCount];
+};
 
 DSA_DEVICE void transform(Piece& values, int piece) {
   butterflies(values);
@@ -69,7 +90,7 @@ DSA_DEVICE void divide(Piece& values, float divisor) {
   }
 }
 
-template <Job kJob, bool kInVectors>
+template <Job kJob, bool kIsAligned>
 DSA_KERNEL(kThreads, kBlocksPerMultiprocessor)
 void quantize_groups(const Params params) {
   // Find this thread's piece. One past the last group repeats that, since shuffles need all lanes.
@@ -81,22 +102,24 @@ void quantize_groups(const Params params) {
   const uint32_t row = index / groups, group = index % groups, piece = threadIdx.x % kPieces;
   const Input& in = params.in;
   const char* const first = in.at(row, group) + piece * kPieceSize * in.element_bytes;
-  wait_for_prior_kernels_with(first);
+  // The threads of an attention key share its rotary elements.
+  static_assert(cache::AttentionKey::kRopeSize == 2 * cache::AttentionKey::kGroups * kPieces);
+  const uint32_t rope_pair = group * kPieces + piece;
+  const char* const rope_first =
+      kJob == Job::kAttentionKeys ? in.at(row, groups) + 2 * rope_pair * in.element_bytes : first;
+  const char* const slot_or_weight =
+      kJob == Job::kQueries ? params.weights.at(row, group) : params.slots.at(row);
+  if (kJob != Job::kQueries && threadIdx.x == 0) prefetch(slot_or_weight);
+  wait_for_prior_kernels_with(first, rope_first, slot_or_weight);
   release_next_kernel();
 
-  // All loads are in flight together. The threads of an attention key share its rotary elements.
-  const int64_t slot = kJob == Job::kQueries ? 0 : params.slots[row];
+  const Loaded<kPieceSize, kIsAligned> elements(in, first);
+  const Loaded<2, kIsAligned> rope_elements(in, rope_first);
+  const int64_t slot = kJob == Job::kQueries ? 0 : params.slots.read(slot_or_weight);
   const float weight =
-      kJob == Job::kQueries ? read_float(params.weights.type, params.weights.at(row, group)) : 1.0f;
-  const uint32_t rope_pair = group * kPieces + piece;
-  float rope[2] = {};
-  if constexpr (kJob == Job::kAttentionKeys) {
-    static_assert(cache::AttentionKey::kRopeSize == 2 * cache::AttentionKey::kGroups * kPieces);
-    const char* pair = in.at(row, groups) + 2 * rope_pair * in.element_bytes;
-    rope[0] = read_float(in.type, pair), rope[1] = read_float(in.type, pair + in.element_bytes);
-  }
+      kJob == Job::kQueries ? read_float(params.weights.type, slot_or_weight) : 1.0f;
   Piece values;
-  load_piece<kInVectors>(in, first, values);
+  elements.widen(values);
 
   if (kJob != Job::kAttentionKeys && params.has_hadamard) transform(values, piece);
   uint32_t largest = largest_magnitude(values);
@@ -121,6 +144,8 @@ void quantize_groups(const Params params) {
   *reinterpret_cast<Bytes16*>(place.first_piece + piece * place.piece_stride) = bytes;
   if (piece == 0) *place.scale = round_to<float>(scale_of(divisor, params) * weight);
   if constexpr (kJob == Job::kAttentionKeys) {
+    float rope[2];
+    rope_elements.widen(rope);
     reinterpret_cast<uint32_t*>(params.attention_cache[slot].rope)[rope_pair] =
         round_two_to<BFloat16>(rope[0], rope[1]);
   }

@@ -45,17 +45,18 @@ struct Params {
   // An e4m3fnuz byte means half of what it does in e4m3fn, so its scale is twice as large.
   bool is_fnuz = false;
 
-  // Of queries. A group's weight is multiplied by its scale. The outputs are contiguous.
-  Input weights = {};
-  uint8_t* out = nullptr;
-  float* out_weights = nullptr;
-
-  // Of keys. A slot outside the cache stores nothing, and is a fault unless it is -1.
-  Indices slots = {};
+  // Of keys. A slot outside the cache stores nothing, and is a fault unless it is -1. These come
+  // first: each further cache line of parameters is a miss that a small launch waits for.
   int64_t slot_count = 0;
   cache::Pages<uint8_t> indexer_cache = {};
   cache::IndexerLayout layout = {};
   cache::Pages<cache::AttentionKey> attention_cache = {};
+  Indices slots = {};
+
+  // Of queries. A group's weight is multiplied by its scale. The outputs are contiguous.
+  Input weights = {};
+  uint8_t* out = nullptr;
+  float* out_weights = nullptr;
 
   FaultSink faults = {};
 };
