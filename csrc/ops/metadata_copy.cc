@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 
 #include "kernels/metadata_copy/metadata_copy.h"
 #include "ops/context.h"
@@ -66,9 +67,9 @@ void read_destinations(const std::vector<Tensor>& tensors, CopyCall& call) {
   for (int index = 0; index < std::ssize(call.destinations); ++index) {
     for (int field = 0; field < kFields; ++field) {
       if (!call.source[field]) continue;
-      Argument& tensor = call.destinations[index][field];
-      tensor = {{"destinations", call.source[field].name().field, index}, *next++, Access::kWrite};
-      require_kind(tensor, field, call);
+      const Name name("destinations", call.source[field].name().field, index);
+      Argument* place = &call.destinations[index][field];
+      require_kind(*std::construct_at(place, name, *next++, Access::kWrite), field, call);
     }
   }
 }
@@ -180,10 +181,9 @@ void read_field(int field, const CopyCall& call, std::vector<Params>& groups,
   if (extent.rows == 0 || extent.columns == 0) return;
   require_within_limits(source, extent);
   const auto add_footprint = [&](const Argument& tensor, const Matrix& matrix) {
-    footprints.push_back({tensor,
-                          matrix.data,
-                          {extent.rows, extent.columns},
-                          {matrix.row_stride, matrix.column_stride}});
+    const int64_t sizes[] = {extent.rows, extent.columns};
+    const int64_t strides[] = {matrix.row_stride, matrix.column_stride};
+    footprints.emplace_back(tensor, matrix.data, sizes, strides);
   };
 
   Region<kMaxDestinations> region = {};

@@ -15,8 +15,7 @@ library.define("dsa_kernels", library.op_names)
 
 # `call` reads this and `library` each time, so that tests can point them at the emulator.
 ops = torch.ops.dsa_kernels
-for _name in library.op_names:
-    autograd.register(getattr(ops, _name).default)
+_writes = {name: autograd.register(getattr(ops, name).default) for name in library.op_names}
 
 
 def _has_type(value: Any, expected: Any) -> bool:
@@ -57,7 +56,7 @@ def call(name: str, *arguments: Any, names: Mapping[str, str] | None = None) -> 
         op(*arguments)
         return
     try:
-        autograd.run(op, *arguments)
+        autograd.run(op, _writes[name], arguments)
     except RuntimeError as error:
         typed: Exception
         if library.is_fault(str(error)):

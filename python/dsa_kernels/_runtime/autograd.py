@@ -1,6 +1,5 @@
 """Tells autograd of what an op writes. No op has a gradient, so none may pass for a copy."""
 
-import functools
 from typing import Any, NamedTuple
 
 import torch
@@ -21,16 +20,15 @@ class _Overwritten(torch.autograd.Function):
         raise RuntimeError(f"dsa_kernels: {ctx.op_name} is for inference, and has no gradient")
 
 
-class _Writes(NamedTuple):
+class Writes(NamedTuple):
     """The positions of the arguments that an op writes."""
 
     tensors: list[int]
     lists: list[int]  # These hold only indices, which can have no gradient.
 
 
-@functools.cache
-def _writes_of(op: Any) -> _Writes:
-    writes = _Writes([], [])
+def _writes_of(op: Any) -> Writes:
+    writes = Writes([], [])
     for index, formal in enumerate(op._schema.arguments):
         if formal.is_write:
             (writes.lists if formal.type.kind() == "ListType" else writes.tensors).append(index)
@@ -45,27 +43,28 @@ def _mark_overwritten(op: Any, written: list[Tensor], arguments: tuple[Any, ...]
             _Overwritten.apply(tensor, op._schema.name, *others)  # type: ignore[no-untyped-call]
 
 
-def run(op: Any, *arguments: Any) -> None:
+def run(op: Any, writes: Writes, arguments: tuple[Any, ...]) -> None:
     """Calls an op as torch calls its own that work in place. It is the ops' kernel for autograd.
 
-    A function calls it directly, which saves the dispatcher's way back into Python.
+    A function calls it directly, which saves the dispatcher's way back into Python. Every eager
+    call pays for it, so it skips torch's thin Python wrappers.
     """
-    tensors, lists = _writes_of(op)
     written = []
-    for index in tensors:
+    for index in writes.tensors:
         if index < len(arguments) and arguments[index] is not None:
             written.append(arguments[index])
     if written and torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
         _mark_overwritten(op, written, arguments)
     with torch._C._AutoDispatchBelowADInplaceOrView():
-        op(*arguments)
-    for index in lists:
+        op._op(*arguments)
+    for index in writes.lists:
         written += arguments[index]
-    # A backward pass then refuses whatever was saved of these.
-    torch.autograd.graph.increment_version(written)
+    torch._C._increment_version(written)  # A backward pass then refuses what was saved of these.
 
 
-def register(op: Any, library: torch.library.Library | None = None) -> None:
+def register(op: Any, library: torch.library.Library | None = None) -> Writes:
     """For as long as `library` lives, or else the process."""
+    writes = _writes_of(op)
     for key in ("Autograd", "ADInplaceOrView"):  # Inference mode skips the first.
-        torch.library.impl(op._schema.name, key, functools.partial(run, op), lib=library)
+        torch.library.impl(op._schema.name, key, lambda *given: run(op, writes, given), lib=library)
+    return writes

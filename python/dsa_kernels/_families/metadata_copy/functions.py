@@ -1,6 +1,7 @@
 """Copies a step's attention metadata into the buffers that captured graphs read."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain, compress
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
@@ -41,20 +42,21 @@ def _listed(destinations: Sequence[Metadata]) -> list[Metadata]:
 
 def copy_fields(
     source: Sequence[Tensor | None],
-    destinations: Iterable[Sequence[Tensor | None]],
+    destinations: Sequence[Sequence[Tensor | None]],
     *options: Any,
     names: Mapping[str, str] | None = None,
 ) -> None:
     """Calls the op, whose `options` follow its destinations. Fields are in `Metadata`'s order."""
-    present = [field for field, tensor in enumerate(source) if tensor is not None]
-    tensors = [destination[field] for destination in destinations for field in present]
+    is_present = [tensor is not None for tensor in source]
+    tensors = [*compress(chain(*destinations), is_present * len(destinations))]
     try:
         _runtime.call("copy_metadata", *source, tensors, *options, names=names)
     except UnsupportedError:
         # A list with a None in it never reaches the op, and torch does not say where that is.
+        present = [*compress(Metadata._fields, is_present)]
         for index, tensor in enumerate(tensors):
             if tensor is None:
-                field = Metadata._fields[present[index % len(present)]]
+                field = present[index % len(present)]
                 missing = f"destinations[{index // len(present)}].{field}"
                 error = UnsupportedError(
                     f"dsa_kernels: {missing} must be given when source.{field} is"
