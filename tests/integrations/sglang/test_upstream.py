@@ -100,19 +100,24 @@ def library(tmp_path_factory):
 @pytest.mark.parametrize(
     "load",
     [
-        "sys.path.append(str(path.parents[1])); import sgl_kernel; assert topk_is_ours(held)",
-        "torch.ops.load_library(shutil.copy(path, elsewhere)); assert topk_is_ours(held)",
+        "sys.path.append(str(path.parents[1])); import sgl_kernel",
+        "torch.ops.load_library(shutil.copy(path, elsewhere))",
         "ctypes.CDLL(path)",
+        # It is no Python module, which shows only once it has loaded.
+        "with contextlib.suppress(ImportError):\n"
+        "    module_from_spec(spec_from_file_location('common_ops', path))",
     ],
-    ids=["a later path", "load_library", "ctypes"],
+    ids=["a later path", "load_library", "ctypes", "an extension"],
 )
 def test_upstreams_library_can_load_after_we_have_defined_its_names(library, load, tmp_path):
     run(
-        "import ctypes, pathlib, shutil",
+        "import contextlib, ctypes, pathlib, shutil",
+        "from importlib.util import module_from_spec, spec_from_file_location",
         f"path, elsewhere = pathlib.Path({str(library)!r}), {str(tmp_path / 'any.so')!r}",
         OURS,
         "held = ops.fast_topk.default",
         load,
+        "assert not ops.fast_topk.default._schema.is_mutable and topk_is_ours(held)",
         ALL_OURS,
         path=(),
     )

@@ -8,14 +8,16 @@ would start CUDA. So each name is in one of three states:
 - Otherwise we define it, and withdraw the definition before a library can load that might have it.
 """
 
+import ctypes
 import functools
 import importlib
 import importlib.util
-import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from importlib.machinery import ExtensionFileLoader
 from typing import Any
 
 import torch
@@ -24,7 +26,7 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode
 from dsa_kernels import _families, _runtime
 from dsa_kernels._runtime import autograd, library, tracing
 from dsa_kernels.integrations.counts import logger
-from dsa_kernels.integrations.hook import Hook, override_op
+from dsa_kernels.integrations.hook import Function, Hook, override_op
 from dsa_kernels.integrations.on_import import around_import
 
 NAMESPACE = "sgl_kernel"
@@ -37,6 +39,7 @@ NAMES = {
     "fast_topk_transform_ragged_fused": "topk",
     "rotary_embedding": "rotary",
 }
+_UPSTREAMS_PATH = re.compile(r"sgl_kernel|\bcommon_ops")
 # Holds a twin of each op whose schema in upstream hides that it writes.
 _TWINS = "dsa_kernels_twins"
 
@@ -106,10 +109,6 @@ def _define(name: str) -> object:
     return holder
 
 
-def _alias(name: str) -> None:
-    setattr(torch.ops.sgl_kernel, name, getattr(torch.ops.dsa_kernels, name))
-
-
 def _withdraw() -> None:
     for name in _stand_ins:
         vars(torch.ops.sgl_kernel).pop(name, None)
@@ -135,7 +134,7 @@ def _settle() -> None:
             if name not in _overrides:
                 _overrides[name] = _override(name)
         elif is_installed and NAMESPACE not in sys.modules:
-            _alias(name)
+            setattr(torch.ops.sgl_kernel, name, getattr(torch.ops.dsa_kernels, name))
             _stand_ins[name] = None
         else:
             _stand_ins[name] = _define(name)
@@ -157,23 +156,24 @@ def _room_for_upstream() -> Iterator[None]:
             _settle()
 
 
-def _before_direct_load(event: str, arguments: tuple[Any, ...]) -> None:
-    """Nothing tells us when such a load is over, so the names become aliases."""
-    if event == "ctypes.dlopen" or event == "import":
-        path = os.fsdecode(arguments[1 if event == "import" else 0] or "")
-        if NAMESPACE in path or os.path.basename(path).startswith("common_ops"):
-            with _lock:
-                names = [name for name in _stand_ins if NAMES[name] in _wanted]
-                _withdraw()
-                for name in names:
-                    _alias(name)
-                    _stand_ins[name] = None
+def _with_room(load: Function) -> Function:
+    @functools.wraps(load)
+    def method(self: object, *args: Any, **kwargs: Any) -> Any:
+        is_upstream = _UPSTREAMS_PATH.search(repr((args, kwargs)))
+        with _room_for_upstream() if is_upstream else nullcontext():
+            return load(self, *args, **kwargs)
+
+    return method
 
 
 @functools.cache
 def _watch_direct_loads() -> None:
-    """For a program that loads upstream's library by its path, with ctypes or as an extension."""
-    sys.addaudithook(_before_direct_load)
+    """For a program that loads upstream's library by its path, with ctypes or as an extension.
+
+    An audit hook would see these too, but makes every `id()` in the process ten times as slow.
+    """
+    for owner, name in ((ctypes.CDLL, "__init__"), (ExtensionFileLoader, "create_module")):
+        setattr(owner, name, _with_room(getattr(owner, name)))
 
 
 def take_over() -> None:

@@ -83,6 +83,21 @@ def test_a_key_that_is_also_passed_as_the_query_is_rotated_once(fallback):
     check_forward(layer_on_a_gpu(64, True, fallback), key, key, "rotary_embedding")
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_a_compiled_layer_keeps_sglangs_kernel_for_what_we_refuse(dtype):
+    layer = torch.nn.Module()
+    vars(layer).update(vars(layer_on_a_gpu(96, True, sgl_kernel.rotary_embedding)))
+    positions, query = torch.randint(99, (TOKENS,)), torch.randn(TOKENS, 4 * 96).to(dtype)
+
+    def forward():
+        heads = query.clone(), query[:, :96].clone()
+        return layers.RotaryEmbedding.forward_cuda(layer, positions, *heads)[0]
+
+    rotated = torch.compile(forward, fullgraph=True, backend="aot_eager")()
+    assert (rotated == sgl_kernel.MARK).all() == (dtype == torch.float64)
+    assert torch.equal(rotated, forward())
+
+
 def test_each_rotary_function_returns_what_its_original_does():
     query = torch.randn(TOKENS, 64)
     arguments = (torch.arange(TOKENS), query, None, 64, torch.randn(99, 64))
