@@ -6,7 +6,6 @@ growth in memory.
 """
 
 import argparse
-import bisect
 import faulthandler
 import functools
 import itertools
@@ -53,9 +52,9 @@ class Pass:
         names = [name for name in FAMILIES if not dsa_kernels.why_unsupported(name, device)]
         families = random.choices(names, [SHARES.get(name, 1) for name in names], k=count)
         self.samples = [FAMILIES[name].samples.draw(random) for name in families]
+        self.seeds = [[random.getrandbits(32) for _ in self.samples] for _ in range(VARIANTS)]
         self.states = []
-        for _ in range(VARIANTS):
-            seeds = [random.getrandbits(32) for _ in self.samples]
+        for seeds in self.seeds:
             with ThreadPoolExecutor(PREPARING_THREADS) as pool:
                 states = [*pool.map(functools.partial(states_of, device), self.samples, seeds)]
             befores, afters = zip(*states, strict=True)
@@ -94,15 +93,25 @@ class Pass:
         launch_all()
         self.wrong.logical_or_(self.arena != after)
 
+    def trials_at(self, is_marked):
+        """The numbers of the trials that own the marked words of the arena."""
+        firsts = self.arena.new_tensor(self.first_bytes) // 8
+        owners = torch.searchsorted(firsts, is_marked.nonzero().flatten(), right=True) - 1
+        return owners.unique().tolist()
+
     def wrong_trials(self):
         if not self.wrong.any():
             return []
-        return sorted(
-            {
-                str(self.samples[bisect.bisect(self.first_bytes, 8 * word) - 1])
-                for word in self.wrong.nonzero().flatten().tolist()
-            }
-        )
+        return [str(self.samples[index]) for index in self.trials_at(self.wrong)]
+
+    def follow_backend(self):
+        """A lesser GPU's kernel may round otherwise. The family's comparison judges its bits."""
+        for seeds, (before, after) in zip(self.seeds, self.states, strict=True):
+            self.arena.copy_(before)
+            self.launch_all()
+            for index in self.trials_at(self.arena != after):
+                words = self.pack([Trial(self.samples[index], seeds[index]).run(after.device)])
+                after[self.first_bytes[index] // 8 :][: len(words)] = words
 
 
 def capture(work, stream):
@@ -198,8 +207,11 @@ def main():
     report(f"{len(passes) * JOBS_PER_PASS} shapes ready on {torch.cuda.get_device_name()}")
     backends = [backend for backend in TOPK_BACKENDS if backend.device == "cuda"]
     for backend in backends:
-        faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
         with backend.active():
+            for each in passes:
+                faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+                each.follow_backend()
+            torch.cuda.synchronize()
             launches = soak(passes, streams, hog, -(-options.launches // len(backends)))
         total += launches
         report(f"{backend.name}: {launches:,} launches")

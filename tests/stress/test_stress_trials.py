@@ -26,6 +26,11 @@ def test_the_soak_names_exactly_the_trial_that_went_wrong():
     for _ in range(soak.VARIANTS):
         trials.run_checked(trials.launch_all)
     assert trials.wrong_trials() == []
+    after = trials.states[1][1]
+    right = after.clone()
+    after[trials.first_bytes[7] // 8] ^= 1  # As if another kernel had made it.
+    trials.follow_backend()
+    assert after.equal(right)
     del trials.launches[5]
     trials.run_checked(trials.launch_all)
     assert trials.wrong_trials() == [str(trials.samples[5])]
