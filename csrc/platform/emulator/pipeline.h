@@ -5,13 +5,7 @@ namespace dsa {
 
 template <int kThreads>
 void sync_some_threads(int barrier) {
-  emulator::numbered_barrier(barrier, kThreads, true);
-}
-
-template <int kThreads>
-void arrive_without_waiting(int barrier) {
-  warp_sync();  // A warp arrives as one.
-  emulator::numbered_barrier(barrier, kThreads, false);
+  emulator::numbered_barrier(barrier, kThreads);
 }
 
 template <int kRegisters>
