@@ -61,8 +61,9 @@ class AttentionSample(Sample):
         t["out"] = q.new_full((rows, heads, VALUE_SIZE), torch.nan)
         if self.has_options:
             t["q"], t["q_rope"] = q[..., :VALUE_SIZE].clone(), q[..., VALUE_SIZE:].clone()
-            # A third of the rows are whole, and the last always is.
+            # The last row is whole. Most others are short, which spares the reference and racecheck.
             t["lengths"] = (integers(generator, k + k // 2 + 2, rows) - 1).clamp(max=k)
+            t["lengths"][torch.arange(rows) % 4 != 0] %= 150
             t["lengths"][-1] = k
             slots[torch.arange(k) >= t["lengths"][:, None]] = 0
             t["sink"] = 4 * normal(generator, heads)
@@ -118,9 +119,9 @@ SAMPLES = Samples(
     # With one tile of heads and with two, blocks take leaves, branches and whole rows.
     launches=[
         AttentionSample(1, 5, 4096, has_gaps=True, has_options=True),
-        AttentionSample(7, 16, 2048, has_options=True),
+        AttentionSample(7, 16, 2048),
         AttentionSample(32, 8, 2048, has_gaps=True, has_options=True),
-        AttentionSample(4, 128, 2048, has_gaps=True),
+        AttentionSample(4, 128, 2048, has_gaps=True, has_options=True),
         AttentionSample(260, 8, 640, has_options=True),
         AttentionSample(130, 29, 640, has_gaps=True, has_options=True),
     ],
