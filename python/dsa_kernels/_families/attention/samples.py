@@ -61,7 +61,7 @@ class AttentionSample(Sample):
         t["out"] = q.new_full((rows, heads, VALUE_SIZE), torch.nan)
         if self.has_options:
             t["q"], t["q_rope"] = q[..., :VALUE_SIZE].clone(), q[..., VALUE_SIZE:].clone()
-            # The last row is whole. Most others are short, which spares the reference and racecheck.
+            # The last row is whole. Most are short, which spares the reference and racecheck.
             t["lengths"] = (integers(generator, k + k // 2 + 2, rows) - 1).clamp(max=k)
             t["lengths"][torch.arange(rows) % 4 != 0] %= 150
             t["lengths"][-1] = k
