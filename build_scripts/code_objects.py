@@ -87,9 +87,14 @@ def cubin_code_sizes(cubin: bytes) -> Iterator[tuple[str, tuple[int, int]]]:
         yield kernel.name, (kernel["st_size"], min(callees, default=kernel["st_size"]))
 
 
+def nvidia_tool(name: str) -> Path:
+    files = importlib.metadata.files(f"nvidia-cuda-{name}") or []
+    [path] = (Path(file.locate()) for file in files if file.name == name)
+    return path
+
+
 def nvidia_kernels(library: Path) -> Iterator[Kernel]:
-    files = importlib.metadata.files("nvidia-cuda-cuobjdump") or []
-    [cuobjdump] = (str(file.locate()) for file in files if file.name == "cuobjdump")
+    cuobjdump = nvidia_tool("cuobjdump")
     with tempfile.TemporaryDirectory() as folder:
         subprocess.check_output([cuobjdump, "--extract-elf", "all", library.resolve()], cwd=folder)
         sizes = {

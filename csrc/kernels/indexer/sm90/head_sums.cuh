@@ -6,7 +6,7 @@
 #pragma once
 
 #include "kernels/indexer/sm90/layout.h"
-#include "platform/device.cuh"
+#include "platform/nvidia/sm90/assembler_fence.cuh"
 
 namespace dsa::indexer::sm90 {
 
@@ -44,7 +44,7 @@ class HeadSums {
   }
 
   // A chain at a time, so that a maximum and a multiply-add alternate. Runs of either kind slow the
-  // other team's products more.
+  // other team's products more. tests/wheels/test_instruction_order.py checks the machine code.
   template <int kFirstPair, int kCount>
   DSA_DEVICE void add(const float (&dots)[kCount], Page& page) const {
     constexpr int kRun = min(kCount / 4, kBoxPairs);  // The pairs that are of one box.
@@ -52,7 +52,7 @@ class HeadSums {
     for (int turn = 0; turn < kCount / 4 / kRun * kBoxRows; ++turn) {
       const int start = turn / kBoxRows * kRun, chain = turn % kBoxRows;
       float (&sums)[2] = page.chains[(kFirstPair + start) / kBoxPairs][chain];
-      if (turn > 0) keep_the_order();
+      if (turn > 0) fence_the_assembler();
 #pragma unroll
       for (int pair = start + chain; pair < start + kRun; pair += kBoxRows) {
         const float2 weights = weights_[kFirstPair + pair];
@@ -92,10 +92,6 @@ class HeadSums {
   }
 
  private:
-  // The assembler moves no arithmetic across this instruction. It has no effect here, since the
-  // block released the next kernel at its start.
-  static DSA_DEVICE void keep_the_order() { release_next_kernel(); }
-
   // fmaxf would drop a NaN.
   static DSA_DEVICE float rectified(float value) {
     asm volatile("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(value));
