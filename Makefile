@@ -14,7 +14,7 @@ export TORCH_CUDA_ARCH_LIST ?= native
 
 BIN := $(abspath $(VENV))/bin
 RUN := PATH="$(BIN):$$PATH"
-PIP_INSTALL := $(RUN) python -m pip install --quiet
+PIP_INSTALL := $(RUN) python -m pip install --quiet --no-warn-conflicts
 UV_INSTALL := $(RUN) uv pip install --quiet --no-cache --system-certs --python $(BIN)/python
 CONDA_CREATE := micromamba create --quiet --yes --channel conda-forge
 STUB := $(RUN) python tests/helpers/wheels/stub_missing_libraries.py

@@ -4,6 +4,7 @@ python -m build_scripts.audit WHEEL TARGET...
 """
 
 import argparse
+import dataclasses
 import re
 import subprocess
 import sys
@@ -142,8 +143,10 @@ def code_sizes(library: Contents, targets: list[str]) -> Iterator[str]:
             yield f"{target} {name}: {inline:.1f} KiB of inline code, {whole:.1f} in all"
 
 
-def require_sound(wheel: Path, targets: list[str]) -> None:
+def require_sound(wheel: Path, targets: list[str], is_release: bool = True) -> None:
     library = read_wheel(wheel)
+    if not is_release:  # A compiler such as conda's adds the folder of its own libstdc++.
+        library = dataclasses.replace(library, search_paths=[])
     if found := list(faults(library, targets)):
         sys.exit("\n  ".join([f"{wheel.name} fails the audit:", *found]))
     verdict = f"{wheel.name} passes the audit. It needs {', '.join(library.needed_libraries)}."

@@ -79,7 +79,7 @@ def build(name: str, destination: Path, is_release: bool) -> Path:
         subprocess.run(setup, cwd=ROOT, env=os.environ | settings, check=True)
         [untagged] = Path(scratch).glob("*.whl")
         wheel = tagged(untagged, Path(scratch, "tagged"), is_release)
-        audit.require_sound(wheel, built)
+        audit.require_sound(wheel, built, is_release)
         destination.mkdir(exist_ok=True)
         for outdated in destination.glob(f"dsa_kernels-*+{label}*.whl"):
             outdated.unlink()

@@ -39,6 +39,7 @@ def create(folder: Path, torch_requirement: str) -> None:
     """
     venv.create(folder, symlinks=True, with_pip=True)
     pip_install = [str(folder / "bin" / "python"), "-m", "pip", "install", "--quiet"]
+    pip_install.append("--no-warn-conflicts")
     subprocess.run([*pip_install, "pip>=25.3"], check=True)
     if has_usable_torch():
         share_packages_with(folder)
