@@ -72,14 +72,17 @@ def target_table_lines() -> Iterator[str]:
         budget = f"SGL_TOPK_DYNAMIC_SMEM_BYTES_{target.name.upper()}"
         yield f"#define {budget} {target.topk_shared_bytes}"
         sizes = f"{target.block_shared_bytes}, {budget}"
-        rows.append(f'{{"{target.name}", {target.uses_clusters:d}, {sizes}, {target.is_tegra:d}}}')
+        traits = f"Fp8Products::{target.fp8_products}, {target.is_tegra:d}"
+        rows.append(f'{{"{target.name}", {target.uses_clusters:d}, {sizes}, {traits}}}')
     # Device code sees the budget of the target being compiled, and host code the least of all.
     least = min(target.topk_shared_bytes for target in manifest.TARGETS)
     yield "#if 0"
     for target in manifest.TARGETS:
         yield f"#elif {device_pass(target)}"
         yield f"#define SGL_TOPK_DYNAMIC_SMEM_BYTES {target.topk_shared_bytes}"
-    yield from ("#else", f"#define SGL_TOPK_DYNAMIC_SMEM_BYTES {least}", "#endif")
+        yield f"#define DSA_FP8_PRODUCTS Fp8Products::{target.fp8_products}"
+    yield from ("#else", f"#define SGL_TOPK_DYNAMIC_SMEM_BYTES {least}")
+    yield from ("#define DSA_FP8_PRODUCTS Fp8Products::kWidened", "#endif")
     yield f"#define DSA_TARGET_ROWS {', '.join(rows)}"
 
 

@@ -21,6 +21,9 @@ class Target:
     uses_clusters: bool
     block_shared_bytes: int  # The most that the hardware gives one block.
     topk_shared_bytes: int  # What a top-k block may ask for. It changes speed, never results.
+    # A name of Fp8Products in platform/context.h. From sm90 to sm110 the assembler makes an FP8
+    # `mma.sync` from conversions and fp16 products, which is slower than to widen each key once.
+    fp8_products: str = "kWidened"
     is_tegra: bool = False  # It runs no other target's code, and no other GPU runs its code.
 
 
@@ -28,15 +31,15 @@ TARGETS = (
     Target("sm80", "cuda", "A100", 32, False, 163 * KIB, 160 * KIB),
     Target("sm86", "cuda", "A10, RTX 30", 32, False, 99 * KIB, 96 * KIB),
     Target("sm87", "cuda", "Jetson Orin", 32, False, 163 * KIB, 160 * KIB, is_tegra=True),
-    Target("sm89", "cuda", "L40, RTX 40", 32, False, 99 * KIB, 96 * KIB),
+    Target("sm89", "cuda", "L40, RTX 40", 32, False, 99 * KIB, 96 * KIB, "kE4m3"),
     Target("sm90", "cuda", "H100, H200, H20, GH200", 32, True, 227 * KIB, 224 * KIB),
     Target("sm100", "cuda", "B200, GB200", 32, True, 227 * KIB, 224 * KIB),
     Target("sm103", "cuda", "B300, GB300", 32, True, 227 * KIB, 224 * KIB),
     Target("sm110", "cuda", "Jetson Thor", 32, False, 227 * KIB, 224 * KIB, is_tegra=True),
-    Target("sm120", "cuda", "RTX 50, RTX PRO 6000", 32, False, 99 * KIB, 96 * KIB),
-    Target("sm121", "cuda", "DGX Spark", 32, False, 99 * KIB, 96 * KIB),
-    Target("gfx942", "rocm", "MI300X, MI308X, MI325X", 64, False, 64 * KIB, 48 * KIB),
-    Target("gfx950", "rocm", "MI350X, MI355X", 64, False, 160 * KIB, 128 * KIB),
+    Target("sm120", "cuda", "RTX 50, RTX PRO 6000", 32, False, 99 * KIB, 96 * KIB, "kE4m3"),
+    Target("sm121", "cuda", "DGX Spark", 32, False, 99 * KIB, 96 * KIB, "kE4m3"),
+    Target("gfx942", "rocm", "MI300X, MI308X, MI325X", 64, False, 64 * KIB, 48 * KIB, "kE4m3Fnuz"),
+    Target("gfx950", "rocm", "MI350X, MI355X", 64, False, 160 * KIB, 128 * KIB, "kE4m3"),
 )
 
 

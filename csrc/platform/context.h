@@ -28,6 +28,9 @@ constexpr Architecture kArchitecture = Architecture::kCdna;
 constexpr Architecture kArchitecture = Architecture::kNvidia;
 #endif
 
+// The FP8 type that a GPU's warps multiply. Those that have none widen e4m3fn to fp16.
+enum class Fp8Products { kWidened, kE4m3, kE4m3Fnuz };
+
 struct DeviceInfo {
   int index;
   const char* architecture;  // What it is, such as "sm107", or "emulator".
@@ -37,6 +40,8 @@ struct DeviceInfo {
   int topk_shared_bytes;
   int max_cluster_blocks;     // 1 without clusters. The driver may still refuse a size.
   bool has_dependent_launch;  // A kernel may start before the one ahead of it has ended.
+  Fp8Products fp8_products;
+  bool scores_portably;  // For tests: the indexer leaves out the kernel that is this GPU's own.
 };
 
 // Refuses if the NVIDIA driver is too old for the code that this build has.

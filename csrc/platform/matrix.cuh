@@ -12,7 +12,8 @@
 //   widen_e4m3<Form>        the four e4m3 numbers of a word as fp16, exactly, in multiples of
 //                           kWidenedUnit<Form>. It needs no other lane
 //
-// AMD has none yet. Its MFMA of 16 by 16 by 16 needs multiply_add, widen_e4m3 and its own places in
+// platform/fp8_dots.cuh has the products of FP8, on both vendors' GPUs. For 16-bit elements AMD has
+// none yet. Its MFMA of 16 by 16 by 16 needs multiply_add, widen_e4m3 and its own places in
 // matrix_fragments.h, which the emulator then follows. Only NVIDIA GPUs load tiles.
 #pragma once
 

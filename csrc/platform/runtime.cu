@@ -92,6 +92,7 @@ const KnownDevice* describe_device(int index) {
     info.target = built->name;
     info.multiprocessors = gpu.multiProcessorCount;
     info.max_cluster_blocks = built->uses_clusters && best->uses_clusters ? kLargestCluster : 1;
+    info.fp8_products = built->fp8_products;
     describe_limits(info, *built, gpu);
     return device;
   }

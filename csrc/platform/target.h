@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "platform/context.h"
 #include "targets.h"
 
 namespace dsa {
@@ -13,6 +14,7 @@ struct Target {
   bool uses_clusters;
   int block_shared_bytes;
   int topk_shared_bytes;
+  Fp8Products fp8_products;
   bool is_tegra;
 };
 

@@ -1,13 +1,9 @@
 // One warp runs each name of platform/matrix.cuh on plain arrays, for test_matrix.py. This builds
 // with nvcc, and as C++ for the emulator.
 #include "platform/matrix.cuh"
+#include "run_kernel.cuh"
 
 namespace dsa {
-
-struct Arrays {
-  const void* in;
-  void* out;
-};
 
 template <class Fragment, int kColumns>
 DSA_DEVICE Fragment fragment_of(const uint16_t* matrix) {
@@ -60,23 +56,6 @@ void widen(Arrays arrays) {
     }
   }
 }
-
-template <auto kKernel>
-int run(Arrays arrays) {
-  constexpr int kSharedBytes = kWarpSize * sizeof(Bytes16);
-#if defined(DSA_PLATFORM_EMULATOR)
-  const auto call = [](const void* arrays) { kKernel(*static_cast<const Arrays*>(arrays)); };
-  emulator::run_grid(call, &arrays, 1, kWarpSize, kSharedBytes, 1);
-  return 0;
-#else
-  void* arguments[] = {&arrays};
-  return cudaLaunchKernel(kKernel, 1, kWarpSize, arguments, kSharedBytes) ||
-         cudaDeviceSynchronize();
-#endif
-}
-
-#define EXPORT(name, ...) \
-  extern "C" int name(const void* in, void* out) { return run<__VA_ARGS__>({in, out}); }
 
 EXPORT(product_float16, product<Float16>)
 EXPORT(product_bfloat16, product<BFloat16>)

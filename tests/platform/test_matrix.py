@@ -1,27 +1,12 @@
 """The layer of matrix instructions, alone. The emulator and a GPU must pass the same tests."""
 
-import ctypes
-import subprocess
-from pathlib import Path
-
 import pytest
 import torch
 
-from build_scripts import toolchains
-from helpers import ROOT
+from helpers import warp_kernels
 from helpers.backends import Backend
 
-SOURCE = Path(__file__).with_name("matrix_kernels.cu")
 ROWS, DEPTH, COLUMNS = 16, 16, 8
-
-
-def compiler_for(backend):
-    if backend.lanes:
-        macros = ["-DDSA_PLATFORM_EMULATOR=1", f"-DDSA_EMULATOR_LANES={backend.lanes}"]
-        return ["g++", *macros, "-fPIC", ROOT / "csrc/platform/emulator/fibres.cc", "-xc++"]
-    if not torch.version.cuda or not (nvcc := toolchains.find_nvcc()):
-        pytest.skip("needs an NVIDIA GPU and nvcc")
-    return [nvcc, "-DDSA_PLATFORM_CUDA=1", "-arch=native", "-Xcompiler=-fPIC"]
 
 
 @pytest.fixture(
@@ -29,18 +14,7 @@ def compiler_for(backend):
     params=[Backend("emulator32", lanes=32).as_param(), Backend("gpu", "cuda").as_param()],
 )
 def run(request, tmp_path_factory):
-    """Runs a kernel of matrix_kernels.cu, and returns what it leaves in `out`."""
-    path = tmp_path_factory.mktemp("matrix") / "matrix.so"
-    options = ["-std=c++20", "-shared", f"-I{ROOT}/csrc", "-o", path]
-    subprocess.run([*compiler_for(request.param), SOURCE, *options], check=True)
-    library = ctypes.CDLL(str(path))
-
-    def run(kernel, given, out):
-        tensors = [each.to(request.param.device, copy=True) for each in (given, out)]
-        assert library[kernel](*(ctypes.c_void_p(each.data_ptr()) for each in tensors)) == 0
-        return tensors[1].cpu()
-
-    return run
+    return warp_kernels.build("matrix_kernels.cu", request.param, tmp_path_factory.mktemp("matrix"))
 
 
 def product(run, left, right, before):

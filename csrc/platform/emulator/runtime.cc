@@ -23,7 +23,9 @@ const DeviceInfo& query_device(int) {
                                                           ? SGL_TOPK_DYNAMIC_SMEM_BYTES_SM90
                                                           : SGL_TOPK_DYNAMIC_SMEM_BYTES_GFX950,
                                  .max_cluster_blocks = kHasClusters ? 16 : 1,
-                                 .has_dependent_launch = false};
+                                 .has_dependent_launch = false,
+                                 .fp8_products = Fp8Products::kE4m3,
+                                 .scores_portably = false};
   return device;
 }
 
