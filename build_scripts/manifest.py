@@ -113,7 +113,12 @@ FAMILIES = (
     Family(
         "indexer",
         host_sources=("ops/indexer.cc", "kernels/indexer/indexer.cc", "kernels/indexer/cpu/cpu.cc"),
-        implementations=(Implementation("sm90", ("kernels/indexer/sm90/score.cu",), ("sm90a",)),),
+        implementations=(
+            Implementation("sm90", ("kernels/indexer/sm90/score.cu",), ("sm90a",)),
+            Implementation(
+                "portable", ("kernels/indexer/portable/score.cu", "kernels/indexer/portable/pad.cu")
+            ),
+        ),
     ),
     Family(
         "metadata_copy",

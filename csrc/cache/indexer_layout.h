@@ -1,23 +1,23 @@
 // Where a key lies in a page of the indexer's cache, for any size of page and either order.
 #pragma once
 
-#include <cstddef>
-
-#include "cache/indexer_page.h"
+#include "platform/fp8.h"
 
 namespace dsa::cache {
 
 // A page holds all its keys, and then an fp32 scale for each. A key is eight pieces of 16 bytes.
 // Plain, they follow each other. Tiled, as on ROCm, 16 keys put their first pieces together, then
-// their second, and so on. IndexerPage is the default, for kernels that take no other.
+// their second, and so on.
+//
+// A key's value is its elements times its scale. Its slot is `page << key_bits | key`.
 struct IndexerLayout {
-  static constexpr int kHeadSize = IndexerPage::kHeadSize;
+  static constexpr int kHeadSize = 128;
   static constexpr int kPieceBytes = 16;
   static constexpr int kTileKeys = 16;
   static constexpr int kBytesPerKey = kHeadSize + sizeof(float);
   static constexpr int kLeastKeys = kTileKeys, kMostKeys = 256;
 
-  int32_t key_bits = IndexerPage::kKeyBits;
+  int32_t key_bits = 6;
   bool is_tiled = false;
 
   bool operator==(const IndexerLayout&) const = default;
@@ -37,8 +37,5 @@ struct IndexerLayout {
     return (kHeadSize << key_bits) + key * sizeof(float);
   }
 };
-
-static_assert(IndexerLayout().bytes() == sizeof(IndexerPage) &&
-              IndexerLayout().scale_offset(0) == offsetof(IndexerPage, scales));
 
 }  // namespace dsa::cache

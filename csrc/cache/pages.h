@@ -12,7 +12,7 @@ struct Pages {
   int64_t stride = 0;  // In bytes.
   int32_t count = 0;
 
-  DSA_HOST_DEVICE bool has(int32_t page) const { return page >= 0 && page < count; }
+  DSA_HOST_DEVICE bool has(int32_t page) const { return uint32_t(page) < uint32_t(count); }
 
   DSA_HOST_DEVICE Page& operator[](int32_t page) const {
     using Byte = std::conditional_t<std::is_const_v<Page>, const char, char>;

@@ -102,6 +102,12 @@ FloatType Argument::float_type() const {
   refuse(name_, " must have dtype float32, float16 or bfloat16, but has ", dtype_name(dtype_));
 }
 
+bool Argument::is_fnuz() const {
+  if (dtype_ == ScalarType::Float8_e4m3fn) return false;
+  if (dtype_ == ScalarType::Float8_e4m3fnuz) return true;
+  refuse(name_, " must have dtype float8_e4m3fn or float8_e4m3fnuz, but has ", dtype_name(dtype_));
+}
+
 Indices Argument::indices() const {
   if (dtype_ != ScalarType::Int && dtype_ != ScalarType::Long) {
     refuse(name_, " must have dtype int32 or int64, but has ", dtype_name(dtype_));

@@ -87,6 +87,7 @@ class Argument {
   void require_dtype(ScalarType type) const;
   void require_dtype_of(const Argument& other) const;
   FloatType float_type() const;  // Refuses any other dtype.
+  bool is_fnuz() const;          // Refuses any dtype but the two kinds of e4m3.
   Indices indices() const;       // Along the last dimension. Refuses all but int32 and int64.
   void require_dimensions(int64_t dimensions) const;
   // `meaning` says where the sizes come from.

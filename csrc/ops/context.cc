@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <string_view>
 
 namespace dsa::ops {
 namespace {
 
 std::atomic<int> cluster_limit;
 std::atomic<int> shared_limit;
+std::atomic<std::optional<Fp8Products>> portable_products;
 
 }  // namespace
 
@@ -18,6 +20,8 @@ void limit_devices(int max_cluster_blocks, int topk_shared_bytes) {
   cluster_limit = max_cluster_blocks;
   shared_limit = topk_shared_bytes;
 }
+
+void score_portably(std::optional<Fp8Products> products) { portable_products = products; }
 
 int TorchCpu::threads() const { return static_cast<int>(torch::stable::get_num_threads()); }
 
@@ -55,6 +59,12 @@ TorchGpu::TorchGpu(int index) {
   device = query_device(index);
   device.max_cluster_blocks = limited(device.max_cluster_blocks, cluster_limit);
   device.topk_shared_bytes = limited(device.topk_shared_bytes, shared_limit);
+  // Only sm90 has code for both kinds of product.
+  if (const auto products = portable_products.load();
+      products && std::string_view(device.target) == "sm90") {
+    device.fp8_products = *products;
+    device.scores_portably = true;
+  }
 }
 
 void* TorchGpu::scratch(size_t bytes) {

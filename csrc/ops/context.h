@@ -20,6 +20,10 @@ extern const char* const kTorchGpuLibrary;
 // of other GPUs. 0 lifts a limit.
 void limit_devices(int max_cluster_blocks, int topk_shared_bytes);
 
+// Makes the indexer on sm90 run the portable kernel, with the products of another target, for the
+// same purpose. None undoes that.
+void score_portably(std::optional<Fp8Products> products);
+
 class TorchCpu final : public CpuContext {
  public:
   int threads() const override;

@@ -1,6 +1,9 @@
 #include "ops/indexer.h"
 
+#include <algorithm>
+
 #include "kernels/indexer/indexer.h"
+#include "ops/caches.h"
 #include "ops/overlap.h"
 #include "ops/topk.h"
 
@@ -8,6 +11,8 @@ namespace dsa::ops {
 namespace {
 
 using namespace ::dsa::indexer;
+
+constexpr int kHeadCounts[] = {8, 16, 32, 64};
 
 struct IndexerCall {
   Argument q, weights, cache, table, lengths, cu_seqlens_q, offsets, out;
@@ -36,9 +41,10 @@ const int32_t* index_vector(const Argument& vector, int64_t size, const char* me
 }
 
 void read_queries(const Argument& q, const Argument& weights, Inputs& inputs) {
-  q.require_dtype(ScalarType::Float8_e4m3fn);
-  if (q.dim() != 3 || (q.size(1) != 32 && q.size(1) != 64) || q.size(2) != kHeadSize) {
-    refuse("q must have shape [rows, 32 or 64, ", kHeadSize, "], but has ", q.shape());
+  inputs.is_fnuz = q.is_fnuz();
+  const auto has_heads = [&](int heads) { return q.size(1) == heads; };
+  if (q.dim() != 3 || std::ranges::none_of(kHeadCounts, has_heads) || q.size(2) != kHeadSize) {
+    refuse("q must have shape [rows, 8, 16, 32 or 64, ", kHeadSize, "], but has ", q.shape());
   }
   if (q.size(0) > kMaxRows) {
     refuse("q must have at most ", kMaxRows, " rows, but has shape ", q.shape());
@@ -50,38 +56,13 @@ void read_queries(const Argument& q, const Argument& weights, Inputs& inputs) {
   weights.require_dtype(ScalarType::Float);
 }
 
-void read_cache(const Argument& cache, const Argument& q, Inputs& inputs) {
-  constexpr int kKeyBytes = kPageBytes / kPageKeys;
-  cache.require_device_of(q);
-  cache.require_dtype(ScalarType::Byte);
-  const int64_t pages = cache.dim() > 0 ? cache.size(0) : 0;
-  const bool is_flat = cache.sizes().equals({pages, kPageBytes});
-  if (!is_flat && !cache.sizes().equals({pages, kPageKeys, 1, kKeyBytes})) {
-    refuse("cache must have shape [pages, ", kPageBytes, "] or [pages, ", kPageKeys, ", 1, ",
-           kKeyBytes, "], but has ", cache.shape());
-  }
-  if (pages < 1 || pages > INT32_MAX) {
-    refuse("cache must have from 1 to ", INT32_MAX, " pages, but has shape ", cache.shape());
-  }
-  const int64_t stride = pages > 1 ? cache.stride(0) : kPageBytes;
-  const bool pages_are_dense = cache.stride(-1) == 1 && (is_flat || cache.stride(1) == kKeyBytes);
-  if (!pages_are_dense || stride < kPageBytes || stride % kAlignment != 0) {
-    refuse("cache must have contiguous pages that do not overlap, a multiple of ", kAlignment,
-           " bytes apart, but has strides ", cache.steps());
-  }
-  if (const auto excess = reinterpret_cast<uintptr_t>(cache.data()) % kAlignment) {
-    refuse("cache must start at a multiple of ", kAlignment, " bytes, but starts ", excess,
-           " past one");
-  }
-  inputs.cache = {cache.data<Page>(), stride, static_cast<int32_t>(pages)};
-}
-
 void read_table(const IndexerCall& call, Inputs& inputs) {
   const Argument& table = call.table;
   table.require_device_of(call.q);
   table.require_dimensions(2);
-  if (table.size(0) > kMaxRequests || table.size(1) > kMaxTablePages) {
-    refuse("page_table must have at most ", kMaxRequests, " rows and ", kMaxTablePages,
+  const int most_columns = ::dsa::topk::kMaxWidth / inputs.layout.keys();
+  if (table.size(0) > kMaxRequests || table.size(1) > most_columns) {
+    refuse("page_table must have at most ", kMaxRequests, " rows and ", most_columns,
            " columns, but has shape ", table.shape());
   }
   table.require_indices(call.index_forms);
@@ -97,10 +78,13 @@ void read_table(const IndexerCall& call, Inputs& inputs) {
   }
 }
 
-Inputs read_inputs(const IndexerCall& call) {
+Inputs read_inputs(const IndexerCall& call, bool tiled) {
   Inputs inputs;
   read_queries(call.q, call.weights, inputs);
-  read_cache(call.cache, call.q, inputs);
+  call.cache.require_device_of(call.q);
+  const auto [pages, layout] = read_indexer_cache(call.cache, tiled);
+  inputs.cache = {pages.first, pages.stride, pages.count};
+  inputs.layout = layout;
   read_table(call, inputs);
   inputs.lengths = index_vector(call.lengths, inputs.rows, "q's rows", call);
   return inputs;
@@ -149,15 +133,15 @@ void run(const IndexerCall& call, Params& params) {
 void indexer_scores(const Tensor& q, const Tensor& weights, const Tensor& cache,
                     const Tensor& page_table, const Tensor& lengths,
                     const OptionalTensor& cu_seqlens_q, const OptionalTensor& out, bool pads,
-                    bool before_conversion) {
+                    bool tiled, bool before_conversion) {
   const IndexerCall call(q, weights, cache, page_table, lengths, cu_seqlens_q, out,
                          before_conversion);
   Params params;
-  params.inputs = read_inputs(call);
+  params.inputs = read_inputs(call, tiled);
   params.pads_scores = pads;
   if (call.out) {
     params.scores = output<float>(call, ScalarType::Float, params.inputs.width(),
-                                  "q's rows, and 64 for each column of page_table");
+                                  "q's rows, and a page's keys for each column of page_table");
   }
   run(call, params);
 }
@@ -166,11 +150,11 @@ void indexer_topk(const Tensor& q, const Tensor& weights, const Tensor& cache,
                   const Tensor& page_table, const Tensor& lengths,
                   const OptionalTensor& cu_seqlens_q, const OptionalTensor& offsets, bool slots,
                   int64_t sink_tokens, int64_t local_tokens, const OptionalTensor& out,
-                  std::optional<int64_t> scratch_bytes, bool before_conversion) {
+                  std::optional<int64_t> scratch_bytes, bool tiled, bool before_conversion) {
   IndexerCall call(q, weights, cache, page_table, lengths, cu_seqlens_q, out, before_conversion);
   call.offsets = {"offsets", offsets};
   Params params;
-  params.inputs = read_inputs(call);
+  params.inputs = read_inputs(call, tiled);
   params.scratch_bytes = scratch_bytes.value_or(INT64_MAX);
   require_not_negative("scratch_bytes", params.scratch_bytes);
   if (slots && offsets) refuse("offsets must be None when slots is True");

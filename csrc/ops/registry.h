@@ -125,3 +125,8 @@ DSA_EXPORT const char* dsa_kernels_targets() { return DSA_BUILT_TARGETS; }
 DSA_EXPORT void dsa_kernels_limit_devices(int max_cluster_blocks, int topk_shared_bytes) {
   dsa::ops::limit_devices(max_cluster_blocks, topk_shared_bytes);
 }
+
+DSA_EXPORT void dsa_kernels_score_portably(int is_on, int widens) {
+  const auto products = widens ? dsa::Fp8Products::kWidened : dsa::Fp8Products::kE4m3;
+  dsa::ops::score_portably(is_on ? std::optional(products) : std::nullopt);
+}

@@ -22,6 +22,9 @@
 //                              written again, each read of them may give other bits
 //   copy_word_async            4 bytes from global to shared memory, there after
 //                              wait_for_async_copies()
+//   copy_cached_vector_async   the same for 16 bytes, which stay in L1 for the block's other warps
+//   end_copy_batch             closes a batch of a thread's copies
+//   wait_for_copy_batches<n>   waits until at most its latest n batches are under way
 //   increment                  an atomic on shared memory, which may be skipped if not `needed`
 //   bits_unless_at_most<16>    bit i is `!(value_at(i) <= bound)`
 //   min_unless_nan, max_or_nan the lesser and the greater of two floats, with NaN above all others.
@@ -116,6 +119,13 @@ DSA_DEVICE int warp_index() {
 #endif
 }
 
+// Global memory for a load to be pointed at, where a branch around that load would cost more.
+template <int kBytes>
+DSA_DEVICE const uint8_t* device_zeros() {
+  alignas(Bytes16) static uint8_t zeros[kBytes];
+  return zeros;
+}
+
 DSA_DEVICE int count_ones(uint32_t bits) { return __popc(bits); }
 DSA_DEVICE int count_ones(uint64_t bits) { return __popcll(bits); }
 DSA_DEVICE int bit_width(uint32_t bits) { return 32 - __clz(static_cast<int>(bits)); }
@@ -136,6 +146,18 @@ DSA_DEVICE void for_each_one(Mask mask, Visitor visit) {
 DSA_DEVICE uint64_t shuffle_xor(uint64_t value, int distance) {
   const uint32_t low = shuffle_xor(static_cast<uint32_t>(value), distance);
   return uint64_t{shuffle_xor(static_cast<uint32_t>(value >> 32), distance)} << 32 | low;
+}
+
+// read_lane() of an address in global memory.
+template <class T>
+DSA_DEVICE const T* read_lane_address(const T* global, int lane) {
+  const auto bits = reinterpret_cast<uintptr_t>(global);
+  const uint64_t low = read_lane(bits, lane), high = read_lane(bits >> 32, lane);
+#if defined(__HIP_DEVICE_COMPILE__)
+  return (const T*)(const T __attribute__((address_space(1)))*)(high << 32 | low);
+#else
+  return reinterpret_cast<const T*>(high << 32 | low);
+#endif
 }
 
 // Tells the compiler that every lane holds the same value, so that it can use scalar registers.

@@ -19,7 +19,13 @@ DSA_DEVICE void discard_line(const void*) {}
 DSA_DEVICE void copy_word_async(uint32_t* shared, const void* global) {
   *shared = *static_cast<const uint32_t*>(global);
 }
+DSA_DEVICE void copy_cached_vector_async(Bytes16* shared, const void* global) {
+  *shared = load_vector(global);
+}
 DSA_DEVICE void wait_for_async_copies() {}
+DSA_DEVICE void end_copy_batch() {}
+template <int kLeft>
+DSA_DEVICE void wait_for_copy_batches() {}
 
 DSA_DEVICE void increment(uint32_t* shared, bool needed) {
   if (needed) atomicAdd(shared, 1u);

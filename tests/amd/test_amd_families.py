@@ -11,7 +11,7 @@ from dsa_kernels._families import FAMILIES
 from dsa_kernels._families.sample import bits
 from helpers.interpreter.comparison import compare_sample
 
-REFUSED = {"attention", "indexer"}  # The families that have calls with no kernel on AMD's GPUs.
+REFUSED = {"attention"}  # The families that have calls with no kernel on AMD's GPUs.
 DRAWS = 20
 
 

@@ -67,10 +67,6 @@ def test_every_kernel_is_reached(reached):
     for backend in EMULATORS:
         with backend.active():
             compiled |= set(kernels_of(_runtime.library).values())
-    with EMULATORS[0].active():
-        scores_keys = not dsa_kernels.why_unsupported("indexer", "cpu")
-    if not scores_keys:  # Only the indexer hands its scores over.
-        compiled = {name for name in compiled if "HandedRows" not in name}
     assert compiled
     assert compiled - set().union(*map(names, reached.values())) == set()
 

@@ -108,9 +108,12 @@ def test_names_a_family_that_a_gpu_does_not_support(site, monkeypatch):
     assert "none is visible here" in info.report()
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(info, "_gpu", str)
-    refusals = {("indexer", 1): "it runs on sm90"}
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda gpu: (9 - gpu.index, 0))
+    refusals = {("rotary", 1): "it has no code"}
     monkeypatch.setattr(_families, "why_unsupported", lambda *asked: refusals.get(asked))
-    assert "but not indexer: it runs on sm90" in info.report()
+    assert "but not rotary: it has no code" in info.report()
+    assert "but not indexer: our scoring has run inside a server only on sm90" in info.report()
     assert "but not topk" not in info.report()
     assert "none is visible here" not in info.report()
 

@@ -46,6 +46,7 @@ class Backend:
     lanes: int = 0  # Set for the emulator.
     cluster_blocks: int = 0
     shared_bytes: int = 0
+    scorer_products: str | None = None
 
     @contextmanager
     def active(self):
@@ -54,6 +55,7 @@ class Backend:
         with (
             mock.patch.multiple(_runtime, ops=ops, library=library),
             library.limit_devices(self.cluster_blocks, self.shared_bytes),
+            library.score_portably(self.scorer_products),
             faults.mode(faults.current_mode()),  # A fault that is left over fails the test.
         ):
             yield self
@@ -81,6 +83,18 @@ TOPK_BACKENDS = [
     *BACKENDS,
     Backend("emulator64-48k", lanes=64, shared_bytes=48 * KIB),
     Backend("gpu-clusters8", "cuda", cluster_blocks=8),
-    Backend("gpu-portable-48k", "cuda", cluster_blocks=1, shared_bytes=48 * KIB),
-    Backend("gpu-portable-128k", "cuda", cluster_blocks=1, shared_bytes=128 * KIB),
+    # The sanitizers and the soak run every family on these, and so each of the scorers.
+    Backend(
+        "gpu-portable-48k", "cuda", cluster_blocks=1, shared_bytes=48 * KIB, scorer_products="fp16"
+    ),
+    Backend(
+        "gpu-portable-128k", "cuda", cluster_blocks=1, shared_bytes=128 * KIB, scorer_products="fp8"
+    ),
+]
+
+# sm90 can also run the scorer of the other NVIDIA GPUs, with either kind of product.
+INDEXER_BACKENDS = [
+    *BACKENDS,
+    Backend("gpu-portable-fp16", "cuda", scorer_products="fp16"),
+    Backend("gpu-portable-fp8", "cuda", scorer_products="fp8"),
 ]

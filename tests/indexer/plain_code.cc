@@ -19,7 +19,7 @@ extern "C" int schedule(int heads, int rows, const int32_t* lengths, int request
   Chunk chunk;
   chunk.inputs.lengths = lengths;
   chunk.inputs.cu_seqlens_q = cu_seqlens_q;
-  chunk.inputs.table_pages = kMaxTablePages;
+  chunk.inputs.table_pages = kMaxRowSpans;
   chunk.rows = rows;
   chunk.longest_unscored = longest_unscored;
 
@@ -28,7 +28,7 @@ extern "C" int schedule(int heads, int rows, const int32_t* lengths, int request
   for (int request = 0; request < requests; ++request) {
     for_each_tile_of(chunk, request, most_tile_rows(heads), [&](Tile tile) {
       const int32_t* own = lengths + tile.first_row;
-      tile.pages = pages_to_score(chunk, *std::max_element(own, own + tile.rows));
+      tile.spans = spans_to_score(chunk, *std::max_element(own, own + tile.rows));
       total_cost += cost_of(tile, heads).total();
       tiles.push_back(tile);
     });

@@ -1,5 +1,6 @@
 """What the indexer refuses."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -7,8 +8,9 @@ import torch
 
 import dsa_kernels
 from dsa_kernels import UnsupportedError
+from dsa_kernels._families.quantize.functions import native_fp8
 from helpers.backends import BACKENDS
-from helpers.indexer_batches import POISON, make_batch, needs_gpu
+from helpers.indexer_batches import POISON, make_batch, on_backends
 
 K = 8
 
@@ -22,9 +24,9 @@ def misaligned(cache):
 
 
 WRONG_INPUTS = [
-    ("q", lambda q: q.float(), "must have dtype float8_e4m3fn, but has float32"),
+    ("q", lambda q: q.float(), "must have dtype float8_e4m3fn or float8_e4m3fnuz, but has float32"),
     ("q", lambda q: q.view(torch.float8_e5m2), "must have dtype float8_e4m3fn"),
-    ("q", lambda q: q[:, :16], r"must have shape \[rows, 32 or 64, 128\]"),
+    ("q", lambda q: q[:, :24], r"must have shape \[rows, 8, 16, 32 or 64, 128\]"),
     ("q", lambda q: q[..., :64], "must have shape"),
     ("q", lambda q: q[0], "must have shape"),
     ("q", lambda q: q[:1].expand(2**40, -1, -1), "must have at most 2097152 rows"),
@@ -32,9 +34,14 @@ WRONG_INPUTS = [
     ("weights", lambda w: w[:3], r"must have shape \[4, 32\]"),
     ("weights", lambda w: w[..., None], "must have shape"),
     ("cache", lambda c: c.view(torch.int8), "must have dtype uint8"),
-    ("cache", lambda c: c[:, :8192], r"must have shape \[pages, 8448\] or"),
-    ("cache", lambda c: c.view(-1, 64, 132), "must have shape"),
-    ("cache", lambda c: c[:0], "must have from 1 to"),
+    ("cache", lambda c: c[:, :8192], r"must have shape \[pages, 132 \* P\]"),
+    *(
+        ("cache", lambda c, keys=keys: c.new_zeros(5, keys, 132), "must have shape")
+        for keys in (0, 1, 8, 48, 512)
+    ),
+    ("cache", lambda c: c[0], "must have shape"),
+    ("cache", lambda c: c.view(-1, 132, 64), "must have shape"),
+    ("cache", lambda c: c[:0], "must have at least 1 page"),
     ("cache", lambda c: c.new_zeros(5, 8456)[:, :8448], "must have contiguous pages"),
     ("cache", lambda c: c.new_zeros(5, 64, 1, 144)[..., :132], "must have contiguous pages"),
     ("cache", lambda c: c[:1].expand(5, -1), "must have contiguous pages that do not overlap"),
@@ -77,6 +84,7 @@ def test_wrong_options():
         ("together be at most k = 8", lambda: batch.topk(K, sink_tokens=1, local_tokens=8)),
         ("together be at most", lambda: batch.topk(K, sink_tokens=2**62, local_tokens=2**62)),
         ("scratch_bytes must be at least 0", lambda: batch.topk(K, scratch_bytes=-1)),
+        ("layout must be 'plain' or 'tiled', but is 'x'", replace(batch, layout="x").scores),
         ("offsets must be None when slots", lambda: batch.topk(K, slots=True, offsets=vector)),
         ("offsets must have shape", lambda: batch.topk(K, offsets=vector[:3])),
         ("out must have k = 8", lambda: batch.topk(K, out=torch.zeros(4, 9).int())),
@@ -105,21 +113,33 @@ def test_a_refusal_comes_before_the_output_is_allocated():
 
 
 @pytest.mark.parametrize("name", ["weights", "cache", "page_table", "lengths", "cu_seqlens_q"])
-@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_tensor_on_another_device(name, device):
     batch = small_batch(device)
     with pytest.raises(UnsupportedError, match=f"{name} must be on the device of q"):
         replace(batch, **{name: getattr(batch, name).cpu()}).topk(K)
 
 
-@pytest.mark.parametrize("other", [each.as_param() for each in BACKENDS if each.name != "cpu"])
-def test_any_other_gpu_is_refused_and_keeps_its_topk(other):
-    if other.device == "cuda" and not dsa_kernels.why_unsupported("indexer", "cuda"):
-        pytest.skip("the GPU runs the indexer")
-    batch, out = small_batch(other.device), torch.full((4, K), POISON, device=other.device).int()
-    with other.active():
-        for call in (batch.scores, lambda: batch.topk(K, out=out)):
-            with pytest.raises(UnsupportedError, match=r"indexer runs on sm90 .* but this GPU is"):
-                call()
-        assert dsa_kernels.topk(batch.weights, 1).flatten().equal(batch.weights.argmax(1).int())
+@pytest.mark.parametrize("page_size", [16, 256])
+def test_a_table_covers_at_most_16m_keys(page_size):
+    batch, columns = make_batch([(1, 10)], 8, page_size=page_size), 2**24 // page_size
+    wide = replace(batch, page_table=batch.page_table[:, :1].repeat(1, columns))
+    assert torch.equal(wide.topk(K), batch.topk(K))
+    with pytest.raises(
+        UnsupportedError, match=f"page_table must have at most .* {columns} columns"
+    ):
+        replace(batch, page_table=batch.page_table[:, :1].repeat(1, columns + 1)).topk(K)
+
+
+@on_backends(each for each in BACKENDS if each.name != "cpu")
+def test_a_gpu_refuses_the_fp8_type_that_it_lacks(device):
+    own = native_fp8(torch.device(device))
+    [other] = {torch.float8_e4m3fn, torch.float8_e4m3fnuz} - {own}
+    batch = make_batch([(4, 100)], 32, device, dtype=other)
+    out = torch.full((4, K), POISON, device=device).int()
+    message = f"q must have dtype {own} on .* but has {other}".replace("torch.", "")
+    for call in (batch.scores, lambda: batch.topk(K, out=out)):
+        with pytest.raises(UnsupportedError, match=message):
+            call()
     assert (out == POISON).all()
+    assert re.search(message, dsa_kernels.why_unsupported("indexer", device, dtype=other))

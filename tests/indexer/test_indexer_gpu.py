@@ -14,10 +14,10 @@ from helpers.indexer_batches import (
     check_exact_topk,
     for_each_head_count,
     make_batch,
-    needs_gpu,
+    on_each_gpu_scorer,
 )
 
-pytestmark = needs_gpu
+pytestmark = [on_each_gpu_scorer, pytest.mark.usefixtures("device")]
 
 K = 2048
 LARGE_BATCHES = {

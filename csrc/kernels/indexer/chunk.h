@@ -6,8 +6,14 @@
 namespace dsa::indexer {
 
 inline constexpr int kMaxChunkRows = 4096;
+// Keys are scored a span at a time, whatever the size of a page.
+inline constexpr int kSpanKeys = 64;
+inline constexpr int kMaxRowSpans = topk::kMaxWidth / kSpanKeys;
 // Of the table, summed over a chunk's rows. It keeps a chunk's cost within 32 bits.
-inline constexpr int kMaxChunkPages = 1 << 26;
+inline constexpr int kMaxChunkSpans = 1 << 26;
+
+// Nothing outranks NaN. The sinks come first and so win its ties, and top-k sees to the others.
+inline constexpr float kForcedScore = __builtin_nanf("");
 
 struct Range {
   int32_t begin;
@@ -35,8 +41,9 @@ struct Chunk {
   int32_t* cut_lengths = nullptr;
   int32_t* row_requests = nullptr;
 
+  DSA_HOST_DEVICE int32_t cut(int32_t length) const { return max(0, min(length, inputs.width())); }
   DSA_HOST_DEVICE int32_t cut_length(int32_t row) const {
-    return max(0, min(inputs.lengths[first_row + row], inputs.width()));
+    return cut(inputs.lengths[first_row + row]);
   }
 
   // A request's first row, cut to the chunk. Its rows end where the next one's start.
@@ -81,15 +88,18 @@ struct Chunk {
     return inputs.sink_tokens > 0 || inputs.local_tokens > 0;
   }
 
+  DSA_HOST_DEVICE bool is_forced(int32_t key, int32_t length) const {
+    return key < inputs.sink_tokens || key >= length - inputs.local_tokens;
+  }
+
   // Overwrites the scores of a row's sink and local tokens in [begin, end), as one of `workers`.
-  // Nothing outranks NaN. The sinks come first and so win its ties, and top-k sees to the others.
   DSA_HOST_DEVICE void force_tokens(int32_t row, int32_t begin, int32_t end, int worker,
                                     int workers) const {
     const int32_t length = cut_length(row);
     const auto fill = [&](int32_t from, int32_t to) {
 #pragma unroll 1
       for (int32_t key = max(from, begin) + worker; key < min(to, end); key += workers) {
-        scores.row(row)[key] = __builtin_nanf("");
+        scores.row(row)[key] = kForcedScore;
       }
     };
     fill(0, min(inputs.sink_tokens, length));
@@ -106,13 +116,20 @@ struct Chunk {
   }
 };
 
-// The implementations. Each scores a chunk, describes its rows, pads them if asked, and notes
-// their faults (faults.h).
+// The implementations. Each scores a chunk, describes its rows, and notes their faults (faults.h).
 namespace cpu {
-void score(const Chunk& chunk, const CpuContext& context);
+void score(const Chunk& chunk, const CpuContext& context);  // It also pads them, if asked.
 }
-namespace sm90 {
+namespace portable {
 void score(const Chunk& chunk, const GpuContext& gpu);
+void pad(const Chunk& chunk, const GpuContext& gpu);  // After either GPU scorer.
+}  // namespace portable
+namespace sm90 {
+// It has only the forms that servers use there.
+inline bool has_form(const Inputs& inputs) {
+  return inputs.heads >= 32 && inputs.layout.keys() == kSpanKeys && !inputs.layout.is_tiled;
 }
+void score(const Chunk& chunk, const GpuContext& gpu);
+}  // namespace sm90
 
 }  // namespace dsa::indexer

@@ -26,14 +26,20 @@ DSA_HOST_DEVICE void inspect_page(const Chunk& chunk, int32_t request, int32_t p
   if (!cache.has(page)) chunk.faults.note(Fault::kPageOutsideCache, request, page, cache.count);
 }
 
+DSA_HOST_DEVICE void note_scale(const Chunk& chunk, int32_t page, float scale) {
+  chunk.faults.note(Fault::kNegativeScale, page, bit_cast<uint32_t>(scale));
+}
+
 // The first `keys` scales of a page in the cache, as one of `workers`. NaN and -0 pass.
 DSA_HOST_DEVICE void inspect_scales(const Chunk& chunk, int32_t page, int32_t keys, int worker,
                                     int workers) {
   if (!chunk.inputs.cache.has(page)) return;
+  const Layout layout = chunk.inputs.layout;
 #pragma unroll 1
-  for (int key = worker; key < min(keys, kPageKeys); key += workers) {
-    const float scale = chunk.inputs.cache[page].scales[key];
-    if (scale < 0) return chunk.faults.note(Fault::kNegativeScale, page, bit_cast<uint32_t>(scale));
+  for (int key = worker; key < min(keys, layout.keys()); key += workers) {
+    const uint8_t* address = &chunk.inputs.cache[page] + layout.scale_offset(key);
+    const float scale = *reinterpret_cast<const float*>(address);
+    if (scale < 0) return note_scale(chunk, page, scale);
   }
 }
 
@@ -46,7 +52,7 @@ DSA_HOST_DEVICE bool is_unscored(const Chunk& chunk, LiveRow live) {
 DSA_HOST_DEVICE void inspect_unscored(const Chunk& chunk, LiveRow live, int32_t first_page,
                                       int worker, int workers) {
 #pragma unroll 1
-  for (int column = worker; column * kPageKeys < live.length; column += workers) {
+  for (int column = worker; column * chunk.inputs.layout.keys() < live.length; column += workers) {
     inspect_page(chunk, live.request, chunk.pages_of(live.request)[column]);
   }
   inspect_scales(chunk, first_page, live.length, worker, workers);

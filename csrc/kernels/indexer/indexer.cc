@@ -14,7 +14,7 @@ namespace {
 // The most that a selection's scores may take. With top-k's own scratch it stays under 512 MiB.
 constexpr int64_t kGpuScoreBytes = int64_t{496} << 20;
 constexpr int64_t kCpuScoreBytes = int64_t{64} << 20;
-static_assert(kPageKeys * sizeof(float) % topk::Handover::kLineBytes == 0);
+static_assert(kSpanKeys * sizeof(float) % topk::Handover::kLineBytes == 0);
 
 // torch's allocator keeps a block of each size that it is asked for, and a prefill's calls each
 // need a little more than the last. In these sizes, all together are 1.5 times the largest.
@@ -24,12 +24,15 @@ int64_t size_class_of(int64_t score_bytes) {
   return size;
 }
 
+// A selection's rows of scores are whole spans, and so whole lines.
+int32_t spans_of_a_row(const Inputs& inputs) { return ceil_div(inputs.width(), kSpanKeys); }
+
 // Chunks are about equal, and hold whole tiles where they can.
 int32_t rows_of_a_chunk(const Params& params, int64_t most_score_bytes) {
   const Inputs& inputs = params.inputs;
-  const int32_t most_pages =
-      params.k > 0 ? most_score_bytes / (kPageKeys * sizeof(float)) : kMaxChunkPages;
-  const int32_t most = std::clamp(most_pages / max(inputs.table_pages, 1), 1, kMaxChunkRows);
+  const int32_t most_spans =
+      params.k > 0 ? most_score_bytes / (kSpanKeys * sizeof(float)) : kMaxChunkSpans;
+  const int32_t most = std::clamp(most_spans / max(spans_of_a_row(inputs), 1), 1, kMaxChunkRows);
   if (inputs.rows <= most) return inputs.rows;
   const int32_t tile_rows = min(most, most_tile_rows(inputs.heads));
   const int32_t tiles = ceil_div(inputs.rows, tile_rows);
@@ -55,7 +58,7 @@ topk::Params selection_of(const Params& params, const Chunk& chunk) {
     selection.table_stride = params.inputs.table_stride;
     selection.table_rows = params.inputs.requests;
     selection.table_covers = params.inputs.width();
-    selection.page_bits = Page::kKeyBits;
+    selection.page_bits = params.inputs.layout.key_bits;
     selection.cache_pages = params.inputs.cache.count;
     selection.row_to_batch = chunk.row_requests;
   }
@@ -75,10 +78,11 @@ void run_in_chunks(const Params& params, int64_t device_score_bytes, Allocate al
               .faults = params.faults,
               .longest_unscored = params.k};
   if (params.k > 0) {
-    const int64_t needed = int64_t{most_rows} * inputs.width() * sizeof(float);
+    const int32_t stride = spans_of_a_row(inputs) * kSpanKeys;
+    const int64_t needed = int64_t{most_rows} * stride * sizeof(float);
     const int64_t score_bytes = max(needed, min(size_class_of(needed), most_score_bytes));
     void* scratch = allocate(score_bytes + most_rows * 2 * sizeof(int32_t));
-    chunk.scores = {static_cast<float*>(scratch), inputs.width()};
+    chunk.scores = {static_cast<float*>(scratch), stride};
     chunk.cut_lengths = reinterpret_cast<int32_t*>(chunk.scores.row(most_rows));
     chunk.row_requests = chunk.cut_lengths + most_rows;
   }
@@ -118,6 +122,19 @@ class RecyclingGpu final : public GpuContext {
   std::vector<Block> blocks_;
 };
 
+auto scorer_for(const Inputs& inputs, const DeviceInfo& device) {
+  if (inputs.is_fnuz != (device.fp8_products == Fp8Products::kE4m3Fnuz)) {
+    const auto name = [](bool is_fnuz) { return is_fnuz ? "float8_e4m3fnuz" : "float8_e4m3fn"; };
+    refuse("q must have dtype ", name(!inputs.is_fnuz), " on ", device.architecture,
+           ", as must the keys, but has ", name(inputs.is_fnuz));
+  }
+  const auto own = DSA_IMPLEMENTATION(indexer, sm90, sm90::score);
+  const auto portable = DSA_IMPLEMENTATION(indexer, portable, portable::score);
+  return sm90::has_form(inputs) && !device.scores_portably
+             ? choose("the indexer", device, {own, portable})
+             : choose("the indexer", device, {portable});
+}
+
 }  // namespace
 
 void run_cpu(const Params& params, const CpuContext& cpu) {
@@ -133,13 +150,15 @@ void run_cpu(const Params& params, const CpuContext& cpu) {
 }
 
 void run_gpu(const Params& params, GpuContext& gpu) {
-  const auto score =
-      choose("the indexer", gpu.device, {DSA_IMPLEMENTATION(indexer, sm90, sm90::score)});
+  const auto score = scorer_for(params.inputs, gpu.device);
   if constexpr (kPlatform != Platform::kCpu) {  // That build has no top-k for GPUs to link.
     RecyclingGpu for_topk(gpu);
     run_in_chunks(
         params, kGpuScoreBytes, [&](size_t bytes) { return gpu.scratch(bytes); },
-        [&](const Chunk& chunk) { score(chunk, gpu); },
+        [&](const Chunk& chunk) {
+          score(chunk, gpu);
+          if (chunk.pads_scores) portable::pad(chunk, gpu);
+        },
         [&](const Chunk& chunk, const topk::Params& selection) {
           const Inputs& inputs = chunk.inputs;
           const topk::Handover handover{inputs.lengths + chunk.first_row, inputs.cu_seqlens_q,

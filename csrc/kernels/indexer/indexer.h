@@ -5,29 +5,28 @@
 // On one kind of device, a score's bits depend on its query, weights and key alone.
 #pragma once
 
-#include "cache/indexer_page.h"
+#include "cache/indexer_layout.h"
 #include "cache/pages.h"
 #include "kernels/topk/topk.h"
 
 namespace dsa::indexer {
 
-using Page = cache::IndexerPage;
-inline constexpr int kHeadSize = Page::kHeadSize;
-inline constexpr int kPageKeys = Page::kKeys;
-inline constexpr int kPageBytes = sizeof(Page);
+using Layout = cache::IndexerLayout;
+inline constexpr int kHeadSize = Layout::kHeadSize;
 
 inline constexpr int kMaxRows = topk::kMaxRows;
 inline constexpr int kMaxRequests = 1 << 21;
-inline constexpr int kMaxTablePages = topk::kMaxWidth / kPageKeys;
 inline constexpr int kAlignment = 16;  // Of q, the weights and each page, in bytes.
 
 struct Inputs {
-  const uint8_t* q = nullptr;      // [rows, heads, kHeadSize] in e4m3
+  const uint8_t* q = nullptr;      // [rows, heads, kHeadSize] in FP8
   const float* weights = nullptr;  // [rows, heads]
   int32_t rows = 0;
-  int32_t heads = 0;  // 32 or 64
+  int32_t heads = 0;     // 8, 16, 32 or 64
+  bool is_fnuz = false;  // Whether q and the keys are e4m3fnuz, and not e4m3fn.
 
-  cache::Pages<const Page> cache;  // A page outside it counts as zeros.
+  cache::Pages<const uint8_t> cache;  // A page outside it counts as zeros.
+  Layout layout = {};
 
   const int32_t* table = nullptr;  // [requests, table_pages]
   int64_t table_stride = 0;
@@ -41,7 +40,7 @@ struct Inputs {
   int32_t sink_tokens = 0;
   int32_t local_tokens = 0;
 
-  DSA_HOST_DEVICE int32_t width() const { return table_pages * kPageKeys; }
+  DSA_HOST_DEVICE int32_t width() const { return table_pages << layout.key_bits; }
 };
 
 // A call writes `scores` if k is 0, and otherwise `winners`.
@@ -61,7 +60,7 @@ struct Params {
 };
 
 void run_cpu(const Params& params, const CpuContext& cpu);
-// Refuses a GPU that has no scorer, even for a call with no rows.
+// Refuses the FP8 type that the GPU lacks, even for a call with no rows.
 void run_gpu(const Params& params, GpuContext& gpu);
 
 }  // namespace dsa::indexer

@@ -1,7 +1,7 @@
 // How a chunk's work is divided among workers: a GPU's blocks, or the CPU's tasks.
 //
 // A tile is a few rows of one request, which are scored together so that each key is read once for
-// all of them. It advances in steps of two pages. The steps of all tiles are laid end to end, each
+// all of them. It advances in steps of two spans. The steps of all tiles are laid end to end, each
 // as long as it is costly, and every worker takes an equal share of that line. So a long request
 // is spread over many workers, whatever the batch around it.
 //
@@ -12,25 +12,25 @@
 
 namespace dsa::indexer {
 
-inline constexpr int kStepPages = 2;
-inline constexpr int kStepKeys = kStepPages * kPageKeys;
+inline constexpr int kStepSpans = 2;
+inline constexpr int kStepKeys = kStepSpans * kSpanKeys;
 // The heads of a tile's rows are the columns of a matrix product.
 inline constexpr int kMostTileColumns = 512;
 
 DSA_HOST_DEVICE constexpr int most_tile_rows(int heads) { return kMostTileColumns / heads; }
 
-// A tile of no pages has no work.
+// A tile of no spans has no work.
 struct Tile {
   int32_t request;
   int32_t first_row;
   int32_t rows;
-  int32_t pages;
+  int32_t spans;
   bool shares_keys;  // Whether another tile of the chunk has the same request.
 
-  DSA_HOST_DEVICE int32_t steps() const { return ceil_div<uint32_t>(pages, kStepPages); }
+  DSA_HOST_DEVICE int32_t steps() const { return ceil_div<uint32_t>(spans, kStepSpans); }
 };
 
-// Calls visit(tile) for each of a request's tiles in the chunk, as one of `workers`. Their pages
+// Calls visit(tile) for each of a request's tiles in the chunk, as one of `workers`. Their spans
 // are not yet counted.
 template <class Visitor>
 DSA_HOST_DEVICE void for_each_tile_of(const Chunk& chunk, int32_t request, int most_rows,
@@ -50,8 +50,8 @@ DSA_HOST_DEVICE int32_t longest_length(const Chunk& chunk, const Tile& tile) {
 }
 
 // `longest` is a tile's longest_length().
-DSA_HOST_DEVICE int32_t pages_to_score(const Chunk& chunk, int32_t longest) {
-  return longest > chunk.longest_unscored ? ceil_div<uint32_t>(longest, kPageKeys) : 0;
+DSA_HOST_DEVICE int32_t spans_to_score(const Chunk& chunk, int32_t longest) {
+  return longest > chunk.longest_unscored ? ceil_div<uint32_t>(longest, kSpanKeys) : 0;
 }
 
 // Each implementation has its own costs, in its own unit.
@@ -76,7 +76,7 @@ struct alignas(16) Segment {
 
   DSA_HOST_DEVICE bool is_empty() const { return begin >= end; }
   DSA_HOST_DEVICE int32_t first_key() const { return begin * kStepKeys; }
-  DSA_HOST_DEVICE int32_t end_key() const { return min(end * kStepPages, tile.pages) * kPageKeys; }
+  DSA_HOST_DEVICE int32_t end_key() const { return min(end * kStepSpans, tile.spans) * kSpanKeys; }
 };
 
 // A worker's part of the line. A step belongs to the share in which it starts.

@@ -33,6 +33,7 @@ inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
   }
 DSA_HOST_ATOMIC(atomicAdd, old + value)
 DSA_HOST_ATOMIC(atomicOr, old | value)
+DSA_HOST_ATOMIC(atomicMax, std::max(old, value))
 #undef DSA_HOST_ATOMIC
 
 namespace dsa {

@@ -128,7 +128,17 @@ DSA_DEVICE void copy_word_async(uint32_t* shared, const void* global) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(shared)), "l"(global)
                : "memory");
 }
+DSA_DEVICE void copy_cached_vector_async(Bytes16* shared, const void* global) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
+               "l"(global)
+               : "memory");
+}
 DSA_DEVICE void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+DSA_DEVICE void end_copy_batch() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int kLeft>
+DSA_DEVICE void wait_for_copy_batches() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kLeft) : "memory");
+}
 
 // The hardware merges lanes that increment one address, so skipping would only add a branch.
 DSA_DEVICE void increment(uint32_t* shared, bool /*needed*/) { atomicAdd(shared, 1u); }

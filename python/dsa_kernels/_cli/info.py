@@ -15,6 +15,7 @@ from dsa_kernels.integrations.server import Server
 from dsa_kernels.integrations.sglang import plugin as sglang_plugin
 from dsa_kernels.integrations.source import Source
 from dsa_kernels.integrations.vllm import plugin as vllm_plugin
+from dsa_kernels.integrations.worker import why_unproven
 
 _SERVERS = (sglang_plugin.SERVER, vllm_plugin.SERVER)
 _WRONG_VALUES = {
@@ -68,7 +69,10 @@ def _why_it_will_not_use_us(server: Server, source: Source) -> str | None:
 
 
 def _why_a_gpu_refuses(family: str) -> str | None:
-    reasons = (_families.why_unsupported(family, gpu) for gpu in range(torch.cuda.device_count()))
+    reasons = (
+        _families.why_unsupported(family, gpu) or why_unproven(family, torch.device("cuda", gpu))
+        for gpu in range(torch.cuda.device_count())
+    )
     try:
         return next(filter(None, reasons), None)
     except RuntimeError as error:

@@ -7,9 +7,9 @@ import dsa_kernels as dk
 from dsa_kernels import reference
 from dsa_kernels._cli.demo import best_device, microseconds
 from dsa_kernels._families.attention.samples import TOLERANCE
+from dsa_kernels._families.indexer.layout import HEAD_SIZE, PAGE_KEYS
 from dsa_kernels._families.sample import bits
 from dsa_kernels.reference._attention import KEY_SIZE, SLOT_BYTES
-from dsa_kernels.reference._indexer import HEAD_SIZE, PAGE_KEYS
 
 # DeepSeek-V3.2, on one GPU of eight.
 INDEXER_HEADS, HEADS, SCALE = 64, 16, 192**-0.5

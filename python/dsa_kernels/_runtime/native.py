@@ -94,6 +94,16 @@ class Library:
         finally:
             self.handle.dsa_kernels_limit_devices(0, 0)
 
+    @contextmanager
+    def score_portably(self, products: str | None) -> Iterator[None]:
+        """Makes sm90 run the other GPUs' scorer, with "fp16" or "fp8" products. None: its own."""
+        widens = {None: False, "fp8": False, "fp16": True}[products]
+        self.handle.dsa_kernels_score_portably(products is not None, widens)
+        try:
+            yield
+        finally:
+            self.handle.dsa_kernels_score_portably(False, False)
+
 
 def load(folder: Path) -> Library:
     gpu_runtime.require_recent_torch()

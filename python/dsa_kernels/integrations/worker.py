@@ -12,6 +12,15 @@ from dsa_kernels.integrations import counts, ranks
 from dsa_kernels.integrations.counts import logger
 
 
+def why_unproven(family: str, device: torch.device) -> str | None:
+    """A kernel that works is still the server's until it has run in one, on that kind of GPU."""
+    if family != "indexer" or device.type != "cuda":
+        return None
+    if torch.version.cuda and torch.cuda.get_device_capability(device) == (9, 0):
+        return None
+    return "our scoring has run inside a server only on sm90"
+
+
 class Worker:
     def __init__(self) -> None:
         # The families that stay the server's, each with the reason. Outside a server it is empty.
@@ -46,7 +55,8 @@ class Worker:
         if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             device = torch.device("cuda", torch.cuda.current_device())
         families = list(self._hooked)
-        failures = self_check.quick(device, families)
+        failures = {name: reason for name in families if (reason := why_unproven(name, device))}
+        failures |= self_check.quick(device, [name for name in families if name not in failures])
         seconds = time.perf_counter() - start
         self.left = ranks.left_on_any(self._left_unchecked | failures, families)
         self.is_waiting = False

@@ -6,15 +6,27 @@ from torch import Tensor
 from dsa_kernels.reference._topk import row_to_batch, topk
 
 HEAD_SIZE = 128
-PAGE_KEYS = 64
-_SCALES_OFFSET = PAGE_KEYS * HEAD_SIZE
-_PAGES_WITH_SLOTS = 2**31 // PAGE_KEYS
+_KEY_BYTES = HEAD_SIZE + 4
+_TILE_KEYS = _PIECE = 16
 
 
-def pack_indexer_cache(keys: Tensor, scales: Tensor) -> Tensor:
-    """A cache of float8_e4m3fn keys `[pages, 64, 128]` and their fp32 scales `[pages, 64]`."""
-    parts = (keys.flatten(1).view(torch.uint8), scales.contiguous().view(torch.uint8))
+def _is_tiled(layout: str) -> bool:
+    if layout not in ("plain", "tiled"):
+        raise ValueError(f"layout must be 'plain' or 'tiled', but is {layout!r}")
+    return layout == "tiled"
+
+
+def pack_indexer_cache(keys: Tensor, scales: Tensor, *, layout: str = "plain") -> Tensor:
+    """A cache of FP8 keys `[pages, P, 128]` and their fp32 scales `[pages, P]`."""
+    elements = keys.view(torch.uint8)
+    if _is_tiled(layout):
+        elements = elements.reshape(-1, _TILE_KEYS, HEAD_SIZE // _PIECE, _PIECE).transpose(1, 2)
+    parts = elements.reshape(keys.shape).flatten(1), scales.contiguous().view(torch.uint8)
     return torch.cat(parts, dim=1)
+
+
+def _page_size(cache: Tensor) -> int:
+    return cache.shape[1:].numel() // _KEY_BYTES
 
 
 def requests_of_rows(
@@ -28,16 +40,15 @@ def requests_of_rows(
     return requests, (requests >= 0) & (requests < len(page_table))
 
 
-def _cut_lengths(page_table: Tensor, lengths: Tensor, is_held: Tensor) -> Tensor:
-    return torch.where(is_held, lengths.clamp(0, page_table.shape[1] * PAGE_KEYS), 0)
-
-
-def _gather(cache: Tensor, pages: Tensor) -> tuple[Tensor, Tensor]:
+def _gather(cache: Tensor, pages: Tensor, dtype: torch.dtype, layout: str) -> tuple[Tensor, Tensor]:
     """The keys and scales of some pages, in fp64. A page outside the cache counts as zeros."""
     is_inside = (pages >= 0) & (pages < len(cache))
     data = cache[torch.where(is_inside, pages, 0)].flatten(1) * is_inside[:, None]
-    keys = data[:, :_SCALES_OFFSET].view(torch.float8_e4m3fn).double().view(-1, HEAD_SIZE)
-    return keys, data[:, _SCALES_OFFSET:].view(torch.float32).double().flatten()
+    elements, scales = data.tensor_split([_page_size(cache) * HEAD_SIZE], dim=1)
+    if _is_tiled(layout):
+        elements = elements.reshape(-1, HEAD_SIZE // _PIECE, _TILE_KEYS, _PIECE).transpose(1, 2)
+    keys = elements.reshape(-1, HEAD_SIZE).view(dtype).double()
+    return keys, scales.view(torch.float32).double().flatten()
 
 
 def indexer_scores(
@@ -48,19 +59,20 @@ def indexer_scores(
     lengths: Tensor,
     *,
     cu_seqlens_q: Tensor | None = None,
+    layout: str = "plain",
 ) -> Tensor:
     """What `dsa_kernels.indexer_scores` returns, but summed in fp64, and -inf past each length."""
     requests, is_held = requests_of_rows(page_table, lengths, cu_seqlens_q)
-    lengths = _cut_lengths(page_table, lengths, is_held)
-    shape = len(q), page_table.shape[1] * PAGE_KEYS
-    scores = q.new_full(shape, -torch.inf, dtype=torch.float32)
+    width = page_table.shape[1] * _page_size(cache)
+    lengths = torch.where(is_held, lengths.clamp(0, width), 0)
+    scores = q.new_full((len(q), width), -torch.inf, dtype=torch.float32)
     rows_of_requests: dict[int, list[tuple[int, int]]] = {}
     for row, (request, length) in enumerate(zip(requests.tolist(), lengths.tolist(), strict=True)):
         if length > 0:
             rows_of_requests.setdefault(request, []).append((row, length))
     for request, rows in rows_of_requests.items():
-        pages = -(-max(length for _, length in rows) // PAGE_KEYS)
-        keys, scales = _gather(cache, page_table[request, :pages])
+        pages = -(-max(length for _, length in rows) // _page_size(cache))
+        keys, scales = _gather(cache, page_table[request, :pages], q.dtype, layout)
         for row, length in rows:
             dots = q[row].double() @ keys[:length].T
             scores[row, :length] = weights[row].double() @ dots.relu() * scales[:length]
@@ -92,20 +104,21 @@ def indexer_select(
     offsets: Tensor | None = None,
     sink_tokens: int = 0,
     local_tokens: int = 0,
-    cache_pages: int = _PAGES_WITH_SLOTS,
+    page_size: int = 64,
+    cache_pages: int = 2**31,
 ) -> Tensor:
     """What `dsa_kernels.indexer_topk` returns, given the scores."""
     requests, is_held = requests_of_rows(page_table, lengths, cu_seqlens_q)
-    lengths = _cut_lengths(page_table, lengths.long(), is_held)
+    lengths = torch.where(is_held, lengths.long().clamp(0, page_table.shape[1] * page_size), 0)
     if sink_tokens or local_tokens:
         scores = _with_forced_tokens(scores, lengths, k, sink_tokens, local_tokens)
     winners = topk(scores, k, lengths=lengths, offsets=offsets)
     if slots:
         rows, columns = (winners >= 0).nonzero(as_tuple=True)
         positions = winners[rows, columns]
-        pages = page_table[requests[rows], positions // PAGE_KEYS].long()
-        has_slot = (pages >= 0) & (pages < min(cache_pages, _PAGES_WITH_SLOTS))
-        places = pages * PAGE_KEYS + positions % PAGE_KEYS
+        pages = page_table[requests[rows], positions // page_size].long()
+        has_slot = (pages >= 0) & (pages < min(cache_pages, 2**31 // page_size))
+        places = pages * page_size + positions % page_size
         winners[rows, columns] = torch.where(has_slot, places, -1).int()
     return winners
 
@@ -123,10 +136,13 @@ def indexer_topk(
     offsets: Tensor | None = None,
     sink_tokens: int = 0,
     local_tokens: int = 0,
+    layout: str = "plain",
 ) -> Tensor:
     """What `dsa_kernels.indexer_topk` returns, wherever its rounding changes no winner."""
     return indexer_select(
-        indexer_scores(q, weights, cache, page_table, lengths, cu_seqlens_q=cu_seqlens_q),
+        indexer_scores(
+            q, weights, cache, page_table, lengths, cu_seqlens_q=cu_seqlens_q, layout=layout
+        ),
         page_table,
         lengths,
         k,
@@ -135,5 +151,6 @@ def indexer_topk(
         offsets=offsets,
         sink_tokens=sink_tokens,
         local_tokens=local_tokens,
+        page_size=_page_size(cache),
         cache_pages=len(cache),
     )

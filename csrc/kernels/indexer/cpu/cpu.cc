@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "kernels/indexer/cpu/page_scorer.h"
+#include "kernels/indexer/cpu/span_scorer.h"
 #include "kernels/indexer/faults.h"
 
 namespace dsa::indexer::cpu {
@@ -17,7 +17,7 @@ TileCost cost_of(const Tile& tile) {
 // A share of less than this cost does not pay for waking a thread.
 constexpr int32_t kSmallestShare = 4;
 constexpr int32_t kSmallestPadding = 1 << 16;  // Likewise, in scores.
-constexpr Page kPageOfZeros = {};
+constexpr uint8_t kPageOfZeros[Layout::kMostKeys * Layout::kBytesPerKey] = {};
 
 // A `cu_seqlens_q` that does not ascend can give a row to several requests. The first keeps it.
 std::vector<Tile> tiles_of(const Chunk& chunk) {
@@ -29,11 +29,26 @@ std::vector<Tile> tiles_of(const Chunk& chunk) {
     for_each_tile_of(chunk, request, most_tile_rows(inputs.heads), [&](Tile tile) {
       if (tile.first_row < rows_taken) return;
       rows_taken = tile.first_row + tile.rows;
-      tile.pages = pages_to_score(chunk, longest_length(chunk, tile));
+      tile.spans = spans_to_score(chunk, longest_length(chunk, tile));
       tiles.push_back(tile);
     });
   }
   return tiles;
+}
+
+// A span is part of a page, or a few whole ones.
+template <class Scorer>
+DSA_ALWAYS_INLINE void read_span(const Chunk& chunk, int32_t request, Range keys, Scorer& scorer) {
+  const Inputs& inputs = chunk.inputs;
+  for (int32_t key = keys.begin; key < keys.end; key += inputs.layout.keys()) {
+    const int32_t page = chunk.pages_of(request)[key >> inputs.layout.key_bits];
+    const int32_t first = key % inputs.layout.keys(),
+                  count = min(keys.end - key, inputs.layout.keys());
+    inspect_page(chunk, request, page);
+    inspect_scales(chunk, page, first + count, first, 1);
+    const uint8_t* bytes = inputs.cache.has(page) ? &inputs.cache[page] : kPageOfZeros;
+    scorer.read_keys(bytes, first, count, key - keys.begin);
+  }
 }
 
 template <class Scorer>
@@ -41,16 +56,14 @@ DSA_ALWAYS_INLINE void score_segment(const Chunk& chunk, const Segment& segment,
   const Inputs& inputs = chunk.inputs;
   const Tile& tile = segment.tile;
   const int64_t first_head = int64_t{chunk.first_row + tile.first_row} * inputs.heads;
-  scorer.read_queries(inputs.q + first_head * kHeadSize, tile.rows, inputs.heads);
+  scorer.read_queries(inputs.q + first_head * kHeadSize, tile.rows);
   const int32_t longest = longest_length(chunk, tile);
-  for (int32_t key = segment.first_key(); key < segment.end_key(); key += kPageKeys) {
-    const int32_t page = chunk.pages_of(tile.request)[key / kPageKeys];
-    inspect_page(chunk, tile.request, page);
-    inspect_scales(chunk, page, longest - key, 0, 1);
-    scorer.read_page(inputs.cache.has(page) ? inputs.cache[page] : kPageOfZeros);
+  for (int32_t key = segment.first_key(); key < segment.end_key(); key += kSpanKeys) {
+    read_span(chunk, tile.request, {key, min(key + kSpanKeys, longest)}, scorer);
     for (int row = 0; row < tile.rows; ++row) {
-      if (key >= chunk.cut_length(tile.first_row + row)) continue;
-      scorer.score(row, inputs.heads, inputs.weights + first_head + row * inputs.heads,
+      const int32_t keys = min(chunk.cut_length(tile.first_row + row) - key, kSpanKeys);
+      if (keys <= 0) continue;
+      scorer.score(row, inputs.weights + first_head + row * inputs.heads, keys,
                    chunk.scores.row(tile.first_row + row) + key);
     }
   }
@@ -62,8 +75,8 @@ DSA_ALWAYS_INLINE void score_segment(const Chunk& chunk, const Segment& segment,
 template <Isa kIsa>
 DSA_ALWAYS_INLINE void score_share(const Chunk& chunk, const std::vector<Tile>& tiles,
                                    const Share& share) {
-  using Scorer = PageScorer<kIsa>;
-  const std::unique_ptr<Scorer> scorer(new Scorer);
+  using Scorer = SpanScorer<kIsa>;
+  const std::unique_ptr<Scorer> scorer(new Scorer(chunk.inputs));
   int32_t cost_before = 0;
   for (const Tile& tile : tiles) {
     const TileCost cost = cost_of(tile);

@@ -2,6 +2,7 @@
 // waits for another, and the host needs no lengths.
 #pragma once
 
+#include "kernels/indexer/passes.cuh"
 #include "kernels/indexer/sm90/block.cuh"
 
 namespace dsa::indexer::sm90 {
@@ -26,22 +27,9 @@ DSA_DEVICE void find_tiles(const Chunk& chunk, Memory& memory) {
     copy_word_async(reinterpret_cast<uint32_t*>(&memory.scheduling.lengths[row]),
                     chunk.inputs.lengths + chunk.first_row + row);
   }
-  // Finding the chunk's own requests takes about as long as going through this many.
-  constexpr int kMostScannedRequests = 16 * kBlockThreads;
-  const int32_t requests = chunk.inputs.requests;
-  const Range scanned = requests <= kMostScannedRequests ? Range{0, requests} : chunk.requests();
-  // Where requests are few, each has several threads: a prefill has hundreds of tiles.
-  const int sharing_bits =
-      max(7 - bit_width(static_cast<uint32_t>(scanned.end - scanned.begin) / 2), 0);
-  static_assert(kBlockThreads % (1 << 7) == 0);
-#pragma unroll 1
-  for (int request = scanned.begin + (thread_index() >> sharing_bits); request < scanned.end;
-       request += kBlockThreads >> sharing_bits) {
-    for_each_tile_of(
-        chunk, request, most_tile_rows(Memory::kHeads),
-        [&](const Tile& tile) { memory.scheduling.tile_at[tile.first_row] = tile; },
-        thread_index() & ((1 << sharing_bits) - 1), 1 << sharing_bits);
-  }
+  for_each_tile<kBlockThreads>(chunk, most_tile_rows(Memory::kHeads), [&](const Tile& tile) {
+    memory.scheduling.tile_at[tile.first_row] = tile;
+  });
   wait_for_async_copies();
   __syncthreads();
 }
@@ -54,14 +42,14 @@ DSA_DEVICE void count_pages(const Chunk& chunk, const int32_t* lengths, Tile& ti
   for (int i = 0; i < (Memory::kIsDecode ? 1 : most_tile_rows(Memory::kHeads)); ++i) {
     longest = max(longest, i < tile.rows ? lengths[tile.first_row + i] : 0);
   }
-  tile.pages = pages_to_score(chunk, min(longest, chunk.inputs.width()));
+  tile.spans = spans_to_score(chunk, min(longest, chunk.inputs.width()));
 }
 
 // The tile that starts at a row, with its pages counted.
 template <class Memory>
 DSA_DEVICE Tile measure_tile(const Chunk& chunk, const Memory& memory, int row) {
   if constexpr (Memory::kIsDecode) {
-    return {chunk.first_row + row, row, 1, pages_to_score(chunk, chunk.cut_length(row)), false};
+    return {chunk.first_row + row, row, 1, spans_to_score(chunk, chunk.cut_length(row)), false};
   }
   Tile tile = memory.scheduling.tile_at[row].unpack();
   if (tile.rows > 0) count_pages<Memory>(chunk, memory.scheduling.lengths, tile);

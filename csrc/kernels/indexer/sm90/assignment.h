@@ -11,7 +11,7 @@ DSA_HOST_DEVICE TileCost cost_of(const Tile& tile, int heads) {
   return {tile.rows * heads > kTeamColumns ? 3 : 2, tile.steps()};
 }
 
-static_assert(int64_t{kMaxChunkPages + 2 * kMaxChunkRows} * 8 < INT32_MAX);
+static_assert(int64_t{kMaxChunkSpans + 2 * kMaxChunkRows} * 8 < INT32_MAX);
 
 // At least a step. A tiny batch then leaves whole multiprocessors idle, where the selection can
 // start.
@@ -25,7 +25,7 @@ class alignas(8) PackedTile {
   PackedTile() = default;
   DSA_HOST_DEVICE PackedTile(const Tile& tile)
       : low_(tile.request << 6 | tile.shares_keys << 5 | tile.rows),
-        high_(tile.pages << 12 | tile.first_row) {}
+        high_(tile.spans << 12 | tile.first_row) {}
 
   DSA_HOST_DEVICE Tile unpack() const {
     return {low_ >> 6, high_ & 0xfff, low_ & 0x1f, high_ >> 12, (low_ & 0x20) != 0};
@@ -33,7 +33,7 @@ class alignas(8) PackedTile {
 
  private:
   static_assert(kMaxRequests < 1 << 25 && most_tile_rows(32) < 1 << 5);
-  static_assert(kMaxTablePages < 1 << 19 && kMaxChunkRows <= 1 << 12);
+  static_assert(kMaxRowSpans < 1 << 19 && kMaxChunkRows <= 1 << 12);
   int32_t low_;
   int32_t high_;
 };

@@ -1,7 +1,7 @@
 // What a block can tell of its work from the shapes, before it has read any length.
 #pragma once
 
-#include "kernels/indexer/schedule.h"
+#include "kernels/indexer/sm90/layout.h"
 
 namespace dsa::indexer::sm90 {
 

@@ -1,7 +1,7 @@
-// The two warps that look for wrong values, so that the teams spend no instruction on that.
+// A warp that looks for wrong scales, so that the teams spend no instruction on that.
 #pragma once
 
-#include "kernels/indexer/faults.h"
+#include "kernels/indexer/passes.cuh"
 #include "kernels/indexer/sm90/segments.cuh"
 
 namespace dsa::indexer::sm90 {
@@ -45,27 +45,6 @@ DSA_DEVICE void inspect_scored_pages(const Chunk& chunk, Memory& memory,
     }
     warp_sync();
   });
-}
-
-// The blocks take the rows in turn, each with one in every lane. They also describe them.
-DSA_DEVICE void inspect_rows(const Chunk& chunk) {
-#pragma unroll 1
-  for (int first = blockIdx.x; first < chunk.rows; first += gridDim.x * kWarpSize) {
-    const int row = first + lane_index() * gridDim.x;
-    LiveRow live{};
-    if (row < chunk.rows) {
-      live = chunk.live_row(row);
-      chunk.describe_row(row, live);
-      inspect_length(chunk, row, live);
-    }
-    const int32_t first_page = is_unscored(chunk, live) ? *chunk.pages_of(live.request) : 0;
-    for_each_one(ballot(is_unscored(chunk, live)), [&](int lane) {
-      const auto from_lane = [&](int32_t value) -> int32_t { return read_lane(value, lane); };
-      inspect_unscored(chunk, {from_lane(live.request), from_lane(live.length)},
-                       from_lane(first_page), lane_index(), kWarpSize);
-    });
-  }
-  inspect_bounds(chunk, blockIdx.x * kWarpSize + lane_index(), gridDim.x * kWarpSize);
 }
 
 }  // namespace dsa::indexer::sm90

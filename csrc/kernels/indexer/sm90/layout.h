@@ -11,6 +11,13 @@
 
 namespace dsa::indexer::sm90 {
 
+// Here a span is one page, in the plain layout.
+inline constexpr Layout kPage;
+inline constexpr int kPageKeys = kPage.keys();
+inline constexpr int kPageBytes = kPage.bytes();
+inline constexpr int kStepPages = kStepSpans;
+static_assert(kPageKeys == kSpanKeys);
+
 inline constexpr int kTeams = 2;
 inline constexpr int kTeamColumns = kMostTileColumns / kTeams;
 inline constexpr int kTeamThreads = 128;
@@ -32,7 +39,7 @@ struct TileShape {
 
 // Where a key's scale lies in a page's buffer.
 DSA_HOST_DEVICE constexpr int scale_offset(int key) {
-  const int offset = offsetof(Page, scales) + key * sizeof(float);
+  const int offset = kPageKeys * kHeadSize + key * sizeof(float);
   return offset ^ (offset / kLineBytes % 8 * 16);
 }
 

@@ -40,7 +40,7 @@ DSA_DEVICE void load_pages(const Launch& launch, Memory& memory, Segments<Memory
     // Keys that are read once should leave L2 before the scores, which top-k is about to read.
     const uint64_t policy = cache_policy(
         is_read_again(launch.chunk, segment) |
-        topk::Handover::outgrows_cache(launch.chunk.rows, segment.tile.pages * kPageKeys));
+        topk::Handover::outgrows_cache(launch.chunk.rows, segment.tile.spans * kPageKeys));
 #pragma unroll 1
     for (int32_t step = segment.begin; step < segment.end; step += kStepsOfAWarp) {
       const int32_t pages = next_pages;

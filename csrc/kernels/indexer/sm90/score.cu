@@ -63,22 +63,9 @@ void indexer_score(const __grid_constant__ Launch launch) {
     } else if (warp == kPageInspector) {
       inspect_scored_pages(chunk, memory, segments);
     } else if (warp == kRowInspector) {
-      inspect_rows(chunk);
+      inspect_rows(chunk, blockIdx.x, gridDim.x);
     }
   }
-}
-
-inline constexpr int kPaddingThreads = 256;
-inline constexpr int kPaddedKeys = 32 * kPaddingThreads;  // By each block.
-
-// The grid has the rows along x. It follows the scoring, which writes whole pages of whole tiles.
-DSA_KERNEL(kPaddingThreads, 8)
-void indexer_pad(const Chunk chunk) {
-  wait_for_prior_kernels();
-  release_next_kernel();
-  const int32_t begin = blockIdx.y * kPaddedKeys;
-  chunk.pad_scores(blockIdx.x, {begin, min(begin + kPaddedKeys, chunk.inputs.width())},
-                   thread_index(), kPaddingThreads);
 }
 
 namespace {
@@ -109,9 +96,6 @@ void launch_scoring(const Chunk& chunk, const GpuContext& gpu) {
 
 void score(const Chunk& chunk, const GpuContext& gpu) {
   chunk.inputs.heads == 64 ? launch_scoring<64>(chunk, gpu) : launch_scoring<32>(chunk, gpu);
-  const dim3 grid(chunk.rows, ceil_div(chunk.inputs.width(), kPaddedKeys));
-  if (chunk.pads_scores && grid.y > 0)
-    launch<indexer_pad>({grid, dim3(kPaddingThreads)}, gpu, chunk);
 }
 
 }  // namespace dsa::indexer::sm90

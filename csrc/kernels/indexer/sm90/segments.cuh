@@ -40,7 +40,7 @@ class WarpAssignment {
     };
     Tile tile =
         tile_at(is_second * kWarpSize + lane, read(own_[0].tile.request, own_[1].tile.request));
-    tile.pages = read(own_[0].tile.pages, own_[1].tile.pages);
+    tile.spans = read(own_[0].tile.spans, own_[1].tile.spans);
     return {tile, read(own_[0].begin, own_[1].begin), read(own_[0].end, own_[1].end)};
   }
 

@@ -63,7 +63,7 @@ class Team {
     // A single row leaves the tensor cores mostly idle, so that latency limits it. Its scores are
     // stored while the next page's product is made.
     constexpr bool kDefers = kRows == 1;
-    typename Sums::Page summed = {.index = tile.pages};
+    typename Sums::Page summed = {.index = tile.spans};
     const int stride = splits_rows ? 1 : kStepPages;
 #pragma unroll 1
     for (int32_t page = segment.begin * kStepPages + (splits_rows ? 0 : index_);
@@ -75,7 +75,7 @@ class Team {
       float early[kDots], late[kDots];
       start_product(early, keys, queries);
       if (kInHalves) start_product(late, keys, queries + kHalfDescriptor);
-      if (kDefers) sums.store(summed, tile.pages);
+      if (kDefers) sums.store(summed, tile.spans);
       summed = {.scales = {*reinterpret_cast<const float*>(data + scale_offsets[0]),
                            *reinterpret_cast<const float*>(data + scale_offsets[1])},
                 .index = page};
@@ -89,9 +89,9 @@ class Team {
         stage_.advance();
       }
       sums.template add<Sums::kPairs - kDots / 4>(kInHalves ? late : early, summed);
-      if (!kDefers) sums.store(summed, tile.pages);
+      if (!kDefers) sums.store(summed, tile.spans);
     }
-    if (kDefers) sums.store(summed, tile.pages);
+    if (kDefers) sums.store(summed, tile.spans);
     memory_.query_ring.release(buffer_);
     buffer_.advance();
   }

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from dsa_kernels import _runtime
-from dsa_kernels._families.indexer.layout import PAGE_KEYS
+from dsa_kernels._families.indexer.layout import page_keys_of
+from dsa_kernels._families.quantize.functions import is_tiled
 from dsa_kernels._families.topk.functions import require_k, rows_of
 from dsa_kernels._runtime.arguments import (
     allocates_much,
@@ -24,14 +25,16 @@ def _run(
     indices: dict[str, Any],
     options: tuple[Any, ...],
     out: Tensor | None,
-    last_option: Any,
+    last_options: tuple[Any, ...],
     columns: int,
     dtype: torch.dtype,
 ) -> Tensor:
-    """The arguments up to `last_option` follow the op's schema."""
+    """The arguments up to `last_options` follow the op's schema."""
     q = operands["q"]
     if allocates_much(0 if out is not None else rows_of(q) * columns, indices.values()):
-        _runtime.call(op, *operands.values(), *indices.values(), *options, None, last_option, True)
+        _runtime.call(
+            op, *operands.values(), *indices.values(), *options, None, *last_options, True
+        )
     if out is None:
         out = q.new_empty((rows_of(q), columns), dtype=dtype)
     converted = [
@@ -39,7 +42,7 @@ def _run(
         for name, tensor in indices.items()
     ]
     try:
-        _runtime.call(op, *operands.values(), *converted, *options, out, last_option)
+        _runtime.call(op, *operands.values(), *converted, *options, out, *last_options)
     except BadValueError as error:
         restate(error, {}, indices)
         raise
@@ -54,32 +57,34 @@ def indexer_scores(
     lengths: Tensor,
     *,
     cu_seqlens_q: Tensor | None = None,
+    layout: str = "plain",
     out: Tensor | None = None,
 ) -> Tensor:
-    """Scores each query's keys, and returns fp32 `[rows, 64 * page_table.shape[1]]`.
+    """Scores each query's keys, and returns fp32 `[rows, P * page_table.shape[1]]`.
 
     `score[r, s] = scale[s] * sum over h of weights[r, h] * max(q[r, h] . key[s], 0)` for
     `s < lengths[r]`. The rest of a row is -inf, or in an `out` that you pass, unspecified.
 
-    `q` is float8_e4m3fn `[rows, 32 or 64, 128]`, and `weights` fp32 `[rows, heads]`. `cache` is
-    uint8 `[pages, 8448]`: a page has 64 keys of 128 e4m3 bytes, and then their fp32 scales. Request
-    b has the pages `page_table[b]`, and the rows from `cu_seqlens_q[b]` to `cu_seqlens_q[b + 1]`.
-    Without `cu_seqlens_q`, row r is request r.
+    `q` is `[rows, 8, 16, 32 or 64, 128]`, in float8_e4m3fn, or on gfx942 float8_e4m3fnuz. `weights`
+    is fp32 `[rows, heads]`. `cache` is uint8 `[pages, 132 * P]`, for a power of two P from 16 to
+    256: a page has P keys of q's type, in the "plain" or the "tiled" `layout`, and then their fp32
+    scales. Request b has the pages `page_table[b]`, and the rows from `cu_seqlens_q[b]` to
+    `cu_seqlens_q[b + 1]`. Without `cu_seqlens_q`, row r is request r.
 
-    It runs on sm90 and on the CPU. On either, a score's bits do not depend on the batch.
+    On one kind of device, a score's bits do not depend on the batch.
     """
     operands = {"q": q, "weights": weights, "cache": cache}
     required = {"page_table": page_table, "lengths": lengths}
     optional = {"cu_seqlens_q": cu_seqlens_q}
     require_tensors({**operands, **required}, {**optional, "out": out})
-    columns = page_table.shape[1] * PAGE_KEYS if page_table.dim() == 2 else 0
+    columns = page_table.shape[1] * page_keys_of(cache) if page_table.dim() == 2 else 0
     return _run(
         "indexer_scores",
         operands,
         {**required, **optional},
         (),
         out,
-        out is None,
+        (out is None, is_tiled(layout)),
         columns,
         torch.float32,
     )
@@ -99,6 +104,7 @@ def indexer_topk(
     sink_tokens: int = 0,
     local_tokens: int = 0,
     scratch_bytes: int | None = None,
+    layout: str = "plain",
     out: Tensor | None = None,
 ) -> Tensor:
     """Selects each query's k best keys, and returns int32 `[rows, k]` in ascending position.
@@ -109,7 +115,7 @@ def indexer_topk(
     is padded with -1, and a row that no request holds is all -1.
 
     For a winner at position p, the result is p, or `p + offsets[r]`, or with `slots` its place in
-    the cache: `64 * page + p % 64`.
+    the cache: `P * page + p % P`.
     """
     operands = {"q": q, "weights": weights, "cache": cache}
     required = {"page_table": page_table, "lengths": lengths}
@@ -123,7 +129,7 @@ def indexer_topk(
         {**required, **optional},
         options,
         out,
-        scratch_bytes,
+        (scratch_bytes, is_tiled(layout)),
         k,
         torch.int32,
     )

@@ -226,7 +226,5 @@ def test_a_refused_call_keeps_sglangs_scoring_and_our_topk():
         for _ in range(2):
             server.forward(eager(server, Mode.DECODE, LENGTHS))
     assert server.deep_gemm.scorings == 2
-    assert ops.names == ["indexer_topk", "topk"] * 2
-    assert handed_back("_get_topk_paged") == {
-        "q must have shape [rows, 32 or 64, 128], but has [3, 16, 128]": 2
-    }
+    assert ops.names == ["topk"] * 2
+    assert handed_back("_get_topk_paged") == {"the indexer has 16 heads": 2}

@@ -92,6 +92,8 @@ def shared_indexer_obstacles(call: Scoring) -> Iterator[str]:
         yield f"the metadata is a {type(metadata).__name__}"
     if pool.page_size != PAGE_SIZE:
         yield f"a page has {pool.page_size} tokens"
+    if indexer.n_heads not in (32, 64):  # Those would take a kernel that no server has run.
+        yield f"the indexer has {indexer.n_heads} heads"
     if indexer.dsa_enable_prefill_cp or batch.attn_cp_metadata is not None:
         yield "context parallelism is on"
     if backend.hisparse_coordinator is not None:
