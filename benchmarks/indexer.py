@@ -1,7 +1,9 @@
 """The indexer's cases: scoring and selection together, to slots, with k = 2048."""
 
+from dataclasses import replace
 from typing import Any
 
+from benchmarks import indexer_scoring
 from dsa_kernels._bench.case import Call, Case, Contender, Refused, short
 from dsa_kernels._families.indexer import peers
 from dsa_kernels._families.indexer.workload import IndexerWorkload
@@ -28,7 +30,10 @@ class IndexerCase(peers.IndexerCase):
 class UnevenCase(IndexerCase):
     """It is held against our own time on the same work spread evenly (targets.EVEN_BATCHES)."""
 
-    contenders = {"ours": peers.CONTENDERS["ours"]}  # noqa: RUF012
+    contenders = {  # noqa: RUF012
+        "ours": peers.CONTENDERS["ours"],
+        "portable": replace(indexer_scoring.PORTABLE, bind=peers.ours),
+    }
 
 
 def in_a_loop(
@@ -92,4 +97,5 @@ CASES: list[Case] = [
         for label, groups in _UNEVEN.items()
         for case in in_a_loop("indexer-uneven", label, *groups, kind=UnevenCase)
     ),
+    *indexer_scoring.CASES,
 ]

@@ -24,6 +24,7 @@ SETS = {
     "indexer-extend": "Indexer: a short extend of a long request",
     "indexer-prefill": "Indexer: prefill",
     "indexer-uneven": "Indexer: uneven batches",
+    "indexer-scoring": "Indexer: scoring alone, with the kernel of other GPUs",
     "attention-decode": "Attention: decode",
     "attention-layer": "Attention: small decode steps",
     "attention-verify": "Attention: verifying 4 draft tokens",
@@ -38,6 +39,8 @@ OURS = {"ours": "Ours", "portable": "Ours, portable", "bound": "Ours, bound"}
 PEERS = {
     "sglang": "SGLang",
     "deepgemm": "DeepGEMM and our top-k",
+    "aiter": "aiter and our top-k",
+    "triton-fp16": "Triton, fp16",
     "deepselect": "DeepSelect",
     "flashinfer": "FlashInfer",
     "sgl-kernel": "sglang-kernel",

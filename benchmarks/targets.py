@@ -34,6 +34,15 @@ EVEN_BATCHES = [
     for heads in (64, 32)
 ]
 UNEVEN_SLOWDOWN = 1.5
+# On an H100, the portable scorer may take 1.1 times these microseconds, with 64 heads and with 32.
+# They are those of a bare kernel that is told its work by the host and checks nothing.
+BARE_SCORING_US = {
+    "decode 8x128K": (65, 58),
+    "decode 64x32K": (121, 108),
+    "verify 8x128K": (210, 109),
+    "prefill 4096x32K": (5683, 2848),
+}
+BARE_SCORING_SLOWDOWN = 1.1
 # In a layer, rotary may trail SGLang by the larger of these.
 ROTARY_MARGIN, ROTARY_MARGIN_US = 0.03, 0.3
 
@@ -59,6 +68,7 @@ INDEXER_TARGETS = [
     Target("indexer-extend", mean=1.2, worst=0.97, over=["deepgemm"]),
     Target("indexer-prefill", mean=1.25, worst=0.97, over=["sglang"]),
     Target("indexer-prefill", mean=1.15, worst=0.97, over=["deepgemm"]),
+    Target("indexer-scoring", worst=1.0, over=["triton-fp16"], of="portable"),
 ]
 QUANTIZE_TARGETS = [
     Target(f"quantize {case}", worst=1 / 1.3, over=["memory"])
@@ -166,12 +176,12 @@ def _slowdown(subject: str, ratio: float, limit: float) -> Standing:
 
 
 def _worst_of(
-    run: Run, kind: str, pairs: Sequence[tuple[str, str]], limit: float
+    run: Run, kind: str, pairs: Sequence[tuple[str, str]], limit: float, of: str = "ours"
 ) -> list[Standing]:
     """The pair whose first case takes longest beside its second, if the run has any."""
     ratios = {}
     for case, neighbour in pairs:
-        time, other = (run.best(name, ["ours"]) for name in (case, neighbour))
+        time, other = (run.best(name, [of]) for name in (case, neighbour))
         if time and other:
             ratios[f"{case}, time over {neighbour}"] = time / other
     if not ratios:
@@ -184,6 +194,7 @@ def _worst_of(
 def slowdowns(run: Run) -> list[Standing]:
     """Our times on awkward inputs, each over our time on an easy one."""
     found = _worst_of(run, "uneven batches", EVEN_BATCHES, UNEVEN_SLOWDOWN)
+    found += _worst_of(run, "uneven batches, portable", EVEN_BATCHES, UNEVEN_SLOWDOWN, "portable")
     if run.environment["device"] == "cuda" and run.method == "loop":
         for kind, limit in SLOWDOWNS.items():
             cases = [case for case in run.cases("sweep") if case.split()[0] == kind]
@@ -204,6 +215,18 @@ def _rotary_in_a_layer(run: Run) -> Iterator[Standing]:
             yield Standing(subject, f"{ours - theirs:+.2f} us", f"at most {margin:.2f} us", verdict)
 
 
+def _portable_scoring(run: Run) -> Iterator[Standing]:
+    ratios = {}
+    for label, times in BARE_SCORING_US.items():
+        for heads, bare in zip((64, 32), times, strict=True):
+            if time := run.best(case := f"indexer-scoring {label} h{heads}", ["portable"]):
+                ratios[case] = time / bare
+    if ratios and "H100" in run.environment["hardware"]:
+        case = max(ratios, key=ratios.__getitem__)
+        subject = f"worst of {len(ratios)}: {case}, portable, time over a bare kernel's"
+        yield _slowdown(subject, ratios[case], BARE_SCORING_SLOWDOWN)
+
+
 def standings(run: Run) -> list[Standing]:
     """One for each target that the run measured both sides of."""
     if run.environment["device"] != "cuda":
@@ -212,7 +235,7 @@ def standings(run: Run) -> list[Standing]:
         targets, others = LAYER_TARGETS, [*_rotary_in_a_layer(run)]
     else:
         targets, others = LOOP_TARGETS, []
-    others += slowdowns(run)
+    others += [*slowdowns(run), *_portable_scoring(run)]
     measured = [(target, speedups(run, target)) for target in targets]
     return [_against_rivals(run, target, ratios) for target, ratios in measured if ratios] + others
 

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 import dsa_kernels as dk
+from benchmarks import indexer_scoring
 from helpers.interpreter.comparison import compare_call
 from helpers.interpreter.gpu import Gpu
 from helpers.interpreter.machine import TARGETS
@@ -44,7 +45,7 @@ def describe(record):
 
 def report(case, records):
     cycles = sum(record.launch.cycles for record in records)
-    print(f"{case:>13}{cycles / 1000:7.1f} =", " + ".join(map(describe, records)), flush=True)
+    print(f"{case:>20}{cycles / 1000:7.1f} =", " + ".join(map(describe, records)), flush=True)
 
 
 def model_topk(gpu):
@@ -55,7 +56,52 @@ def model_topk(gpu):
         report(shape, gpu.records)
 
 
-MODELS = {"topk": model_topk}
+def scoring_inputs(requests, rows_each, keys, heads):
+    """Causal rows over a small tiled cache, whose pages repeat. The model has no caches."""
+    torch.manual_seed(0)
+    rows, pages = requests * rows_each, 256
+    q, weights = dk.quantize_indexer_queries(
+        torch.randn(rows, heads, 128), torch.randn(rows, heads)
+    )
+    cache = torch.empty(pages, PAGE, 132, dtype=torch.uint8)
+    slots = torch.arange(pages * PAGE)
+    dk.store_indexer_keys(torch.randn(len(slots), 128), cache, slots, layout="tiled")
+    table = torch.randint(pages, (requests, keys // PAGE), dtype=torch.int32)
+    lengths = torch.arange(keys - rows_each + 1, keys + 1, dtype=torch.int32).repeat(requests)
+    return q, weights, cache, table, lengths
+
+
+def check_sampled_scores(scores, inputs, rows_each):
+    """Only the sampled blocks have written theirs."""
+    q, weights, cache, table, lengths = inputs
+    rows = scores.isfinite().any(1).nonzero().flatten().tolist()
+    for row in rows[0], rows[-1]:
+        one, pages = slice(row, row + 1), table[row // rows_each, None]
+        [exact] = dk.reference.indexer_scores(
+            q[one], weights[one], cache, pages, lengths[one], layout="tiled"
+        )
+        is_written = scores[row].isfinite()
+        torch.testing.assert_close(scores[row, is_written], exact[is_written], atol=1e-3, rtol=0)
+
+
+def model_indexer(gpu):
+    print(f"Scoring on {gpu.name}, with one block in every few")
+    for label, (requests, rows_each, keys) in indexer_scoring.SHAPES.items():
+        for heads in (64, 32):
+            with gpu.cpu_backend():
+                inputs = scoring_inputs(requests, rows_each, keys, heads)
+            bounds = torch.arange(requests + 1) * rows_each if rows_each > 1 else None
+            scores = torch.full((requests * rows_each, keys), torch.nan)
+            # Every block has an equal share, so few show the whole.
+            gpu.sample = gpu.target.cus // (8 if requests > 1 else 1)
+            with gpu.active():
+                dk.indexer_scores(*inputs, cu_seqlens_q=bounds, layout="tiled", out=scores)
+            check_sampled_scores(scores, inputs, rows_each)
+            report(f"{label} h{heads}", gpu.records)
+    gpu.sample = 1
+
+
+MODELS = {"topk": model_topk, "indexer": model_indexer}
 
 
 def main():

@@ -36,8 +36,8 @@ def ours(module: Any, w: IndexerWorkload) -> Call:
     if reason := dsa_kernels.why_unsupported("indexer", w.q.device):
         raise Refused(reason)
     inputs = w.q, w.weights, w.cache, w.table, w.lengths
-    options = {"cu_seqlens_q": w.cu_seqlens_q, "slots": True, "out": w.new_output()}
-    return functools.partial(module.indexer_topk, *inputs, K, **options)
+    options = {"cu_seqlens_q": w.cu_seqlens_q, "layout": w.layout, "out": w.new_output()}
+    return functools.partial(module.indexer_topk, *inputs, K, slots=True, **options)
 
 
 def _deep_gemm(name: str) -> Any:
@@ -129,11 +129,33 @@ def deep_gemm_at_its_best(_: Any, w: IndexerWorkload) -> Call:
         score = _gathered_scoring(w)
     else:
         score = _paged_scoring(w, rows if rows in (1, 4) else 2)
+    return _then_our_topk(score, w)
+
+
+def aiter(module: Any, w: IndexerWorkload) -> Call:
+    """Its paged kernel, called as SGLang calls it, with each request's rows together."""
+    if not torch.version.hip:
+        raise Refused("aiter runs on AMD GPUs")
+    rows, width = w.requests[0][0], w.table.shape[1] * PAGE_KEYS
+    if rows > MOST_DRAFTS or any(count != rows for count, _ in w.requests):
+        raise Refused("servers give its paged kernel only decode and verify")
+    q, cache = w.q.view(-1, rows, *w.q.shape[1:]), w.cache.view(-1, PAGE_KEYS, 1, HEAD_SIZE + 4)
+    scores, last_lengths = w.weights.new_empty(len(w.q), width), w.lengths[rows - 1 :: rows]
+    inputs = q, cache, w.weights, scores, last_lengths.contiguous(), w.table, width
+
+    def score() -> Tensor:
+        module.deepgemm_fp8_paged_mqa_logits(*inputs, Preshuffle=True, KVBlockSize=PAGE_KEYS)
+        return scores
+
+    return _then_our_topk(score, w)
+
+
+def _then_our_topk(score: Scoring, w: IndexerWorkload) -> Call:
     options: dict[str, Any] = {
         "lengths": w.lengths,
         "page_table": w.table,
         "page_size": PAGE_KEYS,
-        "table_rows": None if rows == 1 else w.row_requests(),
+        "table_rows": None if w.cu_seqlens_q is None else w.row_requests(),
         "out": w.new_output(),
     }
     return lambda: dsa_kernels.topk(score(), K, **options)
@@ -152,7 +174,10 @@ def pytorch(_: Any, w: IndexerWorkload) -> Call:
         pieces = (torch.split(each, counts) for each in (w.q, w.weights))
         for q, weights, table, mask in zip(*pieces, w.table, masks, strict=True):
             pages = w.cache[table[: mask.shape[1] // PAGE_KEYS]]
-            keys = pages[:, :KEY_BYTES].view(torch.float8_e4m3fn).float().view(-1, HEAD_SIZE)
+            keys = pages[:, :KEY_BYTES].view(q.dtype).float()
+            if w.layout == "tiled":
+                keys = keys.view(-1, HEAD_SIZE // 16, 16, 16).transpose(1, 2)
+            keys = keys.reshape(-1, HEAD_SIZE)
             scales = pages[:, KEY_BYTES:].view(torch.float32).flatten()
             scores = (weights[:, None] @ (q.float() @ keys.T).relu_())[:, 0] * scales
             chosen = scores.masked_fill_(mask, -torch.inf).topk(K, sorted=False).indices
@@ -166,6 +191,7 @@ CONTENDERS = {
     "ours": Contender("dsa_kernels", ours),
     "sglang": sglang_contender(sglang),
     "deepgemm": Contender(SGLANG_DEEP_GEMM, deep_gemm_at_its_best, needs_gpu=True),
+    "aiter": Contender("aiter.ops.triton.pa_mqa_logits", aiter, needs_gpu=True),
     "torch": Contender("torch", pytorch),
 }
 

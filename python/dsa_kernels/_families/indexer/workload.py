@@ -12,6 +12,7 @@ from torch import Tensor
 from dsa_kernels import reference
 from dsa_kernels._bench.case import Call, Workload
 from dsa_kernels._families.indexer.layout import HEAD_SIZE, PAGE_KEYS
+from dsa_kernels._families.quantize.functions import native_fp8
 
 K = 2048
 CHECKED_ROWS = 4
@@ -30,18 +31,25 @@ class IndexerWorkload(Workload):
     table: Tensor
     lengths: Tensor
     cu_seqlens_q: Tensor | None
+    layout: str
 
     @classmethod
     def gaussian(
         cls, requests: Sequence[tuple[int, int]], heads: int, width: int, caches: int, device: str
     ) -> "IndexerWorkload":
+        """In the FP8 type and the layout that servers use on the device."""
+        dtype = native_fp8(torch.device(device))
+        layout = "tiled" if device != "cpu" and torch.version.hip else "plain"
+
         def fp8(*shape: int) -> Tensor:
-            return torch.randn(shape, dtype=torch.bfloat16, device=device).to(torch.float8_e4m3fn)
+            return torch.randn(shape, dtype=torch.bfloat16, device=device).to(dtype)
 
         counts = [-(-length // PAGE_KEYS) for _, length in requests]
         pages = sum(counts)
         scales = torch.rand(caches * pages, PAGE_KEYS, device=device) + 0.5
-        pool = reference.pack_indexer_cache(fp8(caches * pages, PAGE_KEYS, HEAD_SIZE), scales)
+        pool = reference.pack_indexer_cache(
+            fp8(caches * pages, PAGE_KEYS, HEAD_SIZE), scales, layout=layout
+        )
         table = torch.zeros(len(requests), width // PAGE_KEYS, dtype=torch.int32)
         for row, own in zip(table, torch.randperm(pages).split(counts), strict=True):  # type: ignore[no-untyped-call]
             row[: len(own)] = own
@@ -55,6 +63,7 @@ class IndexerWorkload(Workload):
             table.to(device),
             torch.tensor(lengths, dtype=torch.int32, device=device),
             None if all(rows == 1 for rows, _ in requests) else bounds.to(device),
+            layout,
         )
 
     @property
@@ -70,7 +79,7 @@ class IndexerWorkload(Workload):
         return self.lengths.new_full((len(self.q), K), -99)
 
     @functools.cached_property
-    def _checked_rows(self) -> list[tuple[int, Tensor, Tensor]]:
+    def checked_rows(self) -> list[tuple[int, Tensor, Tensor]]:
         """Some rows, each with the reference's scores and the slot of each."""
         checked, requests = [], self.row_requests()
         for row in sorted(
@@ -80,12 +89,13 @@ class IndexerWorkload(Workload):
             inputs = self.q[one], self.weights[one], self.cache, pages[None], self.lengths[one]
             slots = pages[:, None] * PAGE_KEYS + torch.arange(PAGE_KEYS, device=pages.device)
             live = slice(int(self.lengths[row]))
-            checked.append((row, reference.indexer_scores(*inputs)[0, live], slots.flatten()[live]))
+            scores = reference.indexer_scores(*inputs, layout=self.layout)
+            checked.append((row, scores[0, live], slots.flatten()[live]))
         return checked
 
     def is_right(self, output: Any, bit_for_bit: bool) -> bool:
         """Scores differ between devices in their last bits, so no contender is held to the bit."""
-        for row, scores, slots in self._checked_rows:
+        for row, scores, slots in self.checked_rows:
             won = torch.isin(slots, output[row])
             if won.sum() != min(K, len(scores)):
                 return False
