@@ -26,8 +26,15 @@ class _Slice:
     def __init__(self, offsets: Tensor) -> None:
         self.offsets = offsets
 
-    def count_below(self, lengths: Tensor) -> Tensor:
-        return lengths - self.offsets
+    def count_below(self, lengths: Tensor, width: int, starts: Tensor | None) -> Tensor:
+        """A length may pass the slice, since later ranks hold the rest.
+
+        A wrong offset or start must not empty its row, or the selection would not report it.
+        """
+        count = (lengths - self.offsets.clamp(min=0)).clamp(0, width)
+        if starts is None:
+            return count
+        return torch.where(starts > width, count, count.minimum(width - starts.clamp(min=0)))
 
     def to_global(self, chosen: Tensor) -> Tensor:
         return chosen  # The selection has added the offsets, and noted any that cannot be right.
@@ -42,7 +49,8 @@ class _Interleave:
         self.first = rank * page_size
         self.period = ranks * page_size
 
-    def count_below(self, lengths: Tensor) -> Tensor:
+    def count_below(self, lengths: Tensor, width: int, starts: Tensor | None) -> Tensor:
+        """No other rank holds these keys, so the selection reports a count past the row."""
         last_round = (lengths % self.period - self.first).clamp(0, self.page_size)
         return lengths // self.period * self.page_size + last_round
 
@@ -100,10 +108,9 @@ def _local_candidates(
     Both layouts keep a rank's keys in global order, so its ties fall as they would on one device.
     """
     rows, width = scores.shape
-    count = None if lengths is None else layout.count_below(lengths.long()).clamp(0, width)
-    if count is not None and starts is not None:
-        # A start past the row keeps its count, for the selection to report.
-        count = torch.where(starts > width, count, count.minimum(width - starts))
+    count = None
+    if lengths is not None:
+        count = layout.count_below(lengths.long().clamp(min=0), width, starts)
     values = scores.new_empty(rows, k)
     indices = {"lengths": count, "starts": starts, "offsets": layout.offsets}
     chosen = select(scores.detach(), k, None, indices, out_values=values, defers_faults=True)

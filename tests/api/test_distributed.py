@@ -97,6 +97,7 @@ def check_a_wrong_value_on_one_rank_leaves_no_other_waiting(device):
         ({"offset": [0, -1]}, "offset must .* is -1 in row 1"),
         ({"offset": [0, 0], "starts": [10, 0]}, "starts must .* is 10 in row 0"),
         ({"offset": [0, 0], "starts": [0, -1], "lengths": [3, 3]}, "starts must .* is -1 in row 1"),
+        ({"offset": [-(2**63), 0], "lengths": [3, 3]}, r"is -\d+ in row 0"),
     ]:
         vectors = {name: torch.tensor(each, device=device) for name, each in arguments.items()}
         if not is_first:
@@ -108,7 +109,23 @@ def check_a_wrong_value_on_one_rank_leaves_no_other_waiting(device):
             dsa_kernels.synchronize()
 
 
+def check_a_length_past_the_interleaved_keys_is_reported(device):
+    lengths = torch.tensor([9, 10], device=device) * dist.get_world_size()
+    with pytest.raises(BadValueError, match=r"lengths must .* is 10 in row 1"):
+        distributed.topk(torch.zeros(2, 9, device=device), 4, page_size=1, lengths=lengths)
+        dsa_kernels.synchronize()
+
+
+def check_padding_rows_may_hold_anything(device):
+    lengths, offset = torch.tensor([[0, -(2**63)], [-1000, 5]], device=device)
+    chosen = distributed.topk(torch.zeros(2, 9, device=device), 4, offset=offset, lengths=lengths)
+    dsa_kernels.synchronize()
+    assert chosen.eq(-1).all()
+
+
 def check_everything(device):
+    check_a_length_past_the_interleaved_keys_is_reported(device)
+    check_padding_rows_may_hold_anything(device)
     check_a_wrong_value_on_one_rank_leaves_no_other_waiting(device)
     check_layouts(device)
     check_each_row_split_its_own_way(device)
