@@ -118,3 +118,12 @@ def test_amd_is_refused_even_without_rows(amd):
 def test_a_form_can_be_asked_about():
     assert dsa_kernels.why_unsupported("attention", "cpu", heads=128, k=4096) is None
     assert "656" in dsa_kernels.why_unsupported("attention", "cpu", slot_bytes=584)
+
+
+def test_the_scale_may_be_any_real_number():
+    numpy = pytest.importorskip("numpy")
+    given = {**arguments(), "out": None}
+    results = [
+        dsa_kernels.sparse_attention(**{**given, "scale": each}) for each in (numpy.float32(2), 2.0)
+    ]
+    assert torch.equal(*results)

@@ -1,5 +1,7 @@
 """Sparse attention over the servers' FP8 cache."""
 
+from numbers import Real
+
 import torch
 from torch import Tensor
 
@@ -38,7 +40,7 @@ def sparse_attention(
         {"q": q, "cache": cache, "slots": slots},
         {"q_rope": q_rope, "lengths": lengths, "sink": sink, "out": out, "lse": lse},
     )
-    if not isinstance(scale, int | float | torch.SymFloat):
+    if not isinstance(scale, Real | torch.SymFloat):
         raise wrong_type("scale", "a number", scale)
 
     def call(slots: Tensor | None, lengths: Tensor | None, out: Tensor | None) -> None:
