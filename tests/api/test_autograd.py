@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import dsa_kernels
 
@@ -75,12 +76,36 @@ def test_values_from_scores_that_need_a_gradient(weight):
         (values.sum() + weight.sum()).backward()
 
 
-def test_compiled_code_gives_no_wrong_gradient_either(weight):
-    @torch.compile(fullgraph=True, backend="aot_eager")
-    def rotated(weight):
-        q = weight * 1
-        ROTATIONS["function"](q)
-        return q
+@for_each_rotation
+def test_forward_mode_gives_no_wrong_tangent(rotate):
+    with forward_ad.dual_level():
+        rotate(torch.randn(3, 8))
+        q = forward_ad.make_dual(torch.randn(3, 8), torch.ones(3, 8))
+        assert dsa_kernels.topk(q, 2).shape == (3, 2)
+        with pytest.raises(RuntimeError, match="rotary_embedding is for inference"):
+            rotate(q)
 
-    with pytest.raises(RuntimeError, match="is for inference"):
-        rotated(weight).sum().backward()
+
+def test_a_wrong_value_follows_a_write_and_a_refusal_does_not(weight):
+    saved = torch.randn(3, 8)
+    loss = (weight * saved).sum()
+    with pytest.raises(dsa_kernels.UnsupportedError):
+        dsa_kernels.rotary_embedding(POSITIONS[1:], saved, None, 8, CACHE)
+    loss.backward(retain_graph=True)
+    with pytest.raises(dsa_kernels.BadValueError):
+        dsa_kernels.rotary_embedding(POSITIONS + 1, saved, None, 8, CACHE)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_compiled_code_runs_forward_and_not_backward_too(weight):
+    def model(weight):
+        q, values = weight * 1, torch.empty(3, 2)
+        ROTATIONS["slice"](q)
+        dsa_kernels.topk(q, 2, out_values=values)
+        return values
+
+    values = torch.compile(model, fullgraph=True, backend="aot_eager")(weight)
+    assert torch.equal(values, model(weight))
+    with pytest.raises(RuntimeError, match="topk is for inference"):
+        values.sum().backward()
