@@ -77,11 +77,12 @@ def test_every_e4m3_value_is_read_right(device):
 
 
 @for_each_head_count
-def test_the_error_on_gaussian_input(device, heads):
+def test_the_error_on_gaussian_input(device, heads, request):
     batch = make_batch([(4, 4099), (1, 4096)], heads, device, exact=False)
     scores, expected = batch.scores()[:, :4096], batch.scores(reference)[:, :4096]
     error = (scores - expected).square().mean(1).sqrt() / expected.std(1)
-    assert error.max() <= (5e-4 if device == "cuda" else 1e-6)
+    is_widened = request.node.callspec.params["device"].scorer_products == "fp16"
+    assert error.max() <= (5e-4 if device == "cuda" and not is_widened else 1e-6)
 
 
 @for_each_head_count
