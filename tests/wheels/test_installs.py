@@ -24,7 +24,7 @@ from helpers.wheels.installs import (
     search_path,
 )
 
-OLDEST_CMAKE = ROOT / "build/oldest-cmake/cmake/data/bin/cmake"
+OLDEST_CMAKE = ROOT / "build/oldest-cmake"  # A package, which the build prefers to PATH.
 
 
 def require_sound(installed, target):
@@ -36,24 +36,25 @@ def test_the_sdist_compiles_with_the_oldest_torch_cmake_and_gcc(tmp_path):
     rules = (ROOT / "CMakeLists.txt").read_text()
     [cmake] = re.findall(r"cmake_minimum_required\(VERSION (\S+)\)", rules)
     [gcc] = re.findall(r"needs GCC (\d+) or later", rules)
-    assert output(run(OLDEST_CMAKE, "--version")).startswith(f"cmake version {cmake}.")
     [torch] = re.findall(r'dependencies = \["torch>=(.*)"', (ROOT / "pyproject.toml").read_text())
     assert TORCHES[0].startswith(f"{torch}.")
 
     copy_sources(tmp_path / "checkout")
     output(run(sys.executable, "setup.py", "sdist", "-d", tmp_path, cwd=tmp_path / "checkout"))
     [sdist] = tmp_path.glob("*.tar.gz")
+    (tmp_path / "version.cmake").write_text('message(STATUS "This is CMake ${CMAKE_VERSION}")')
     installed = install(
         sdist,
         tmp_path / "site",
         "--no-build-isolation",
         f"--log={tmp_path / 'log'}",
         torch=TORCHES[0],
-        CMAKE_EXECUTABLE=OLDEST_CMAKE,
+        path=[OLDEST_CMAKE],
+        CMAKE_TOOLCHAIN_FILE=tmp_path / "version.cmake",
         CXX=f"g++-{gcc}",
         TORCH_CUDA_ARCH_LIST="8.0",
     )
-    assert str(OLDEST_CMAKE) in (tmp_path / "log").read_text()
+    assert f"This is CMake {cmake}." in (tmp_path / "log").read_text()
     require_sound(installed, "sm80")
     output(installed.run("-m", "pytest", *CPU_TESTS))
 

@@ -111,9 +111,9 @@ class Install:
         assert [each for each in sources if not (packed / each.relative_to(PACKAGE)).exists()] == []
 
 
-def install(source, folder, *pip_options, torch=None, **settings):
+def install(source, folder, *pip_options, torch=None, path=(), **settings):
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder, *pip_options]
-    if torch:
-        settings["PYTHONPATH"] = torch_folder(torch)
+    if folders := [*path, *([torch_folder(torch)] if torch else [])]:
+        settings["PYTHONPATH"] = search_path(*folders)
     output(run(*pip, source, **IN_A_COPY, **settings))
     return Install(folder, torch)
