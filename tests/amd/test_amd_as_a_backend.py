@@ -8,7 +8,13 @@ import pytest
 from helpers.backends import Backend
 
 # The others take too long here, or need a real GPU's streams.
-MODULES = ["api.test_faults", "topk.test_topk_faults", "quantize.test_quantize"]
+MODULES = [
+    "api.test_faults",
+    "indexer.test_indexer_faults",
+    "quantize.test_quantize",
+    "topk.test_topk_faults",
+]
+FIXTURES = {"backend", "topk_backend", "device"}
 
 
 @pytest.fixture
@@ -22,11 +28,14 @@ def topk_backend(backend):
     return backend
 
 
+@pytest.fixture
+def device(backend):
+    return backend.device
+
+
 def with_a_backend(module):
     for name, test in vars(importlib.import_module(module)).items():
-        if name.startswith("test_") and {"backend", "topk_backend"} & {
-            *inspect.signature(test).parameters
-        }:
+        if name.startswith("test_") and FIXTURES & inspect.signature(test).parameters.keys():
             yield name.replace("test", module.split(".")[1], 1), test
 
 

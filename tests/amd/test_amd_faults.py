@@ -15,8 +15,10 @@ import torch
 import dsa_kernels as dk
 from dsa_kernels import BadValueError, why_unsupported
 from dsa_kernels._families import FAMILIES
+from dsa_kernels._families.quantize.functions import native_fp8
 from dsa_kernels._families.sample import int32
 from dsa_kernels._runtime import faults
+from helpers import ROOT
 from helpers.copy_cases import Arena
 
 INT32_MAX = 2**31 - 1
@@ -61,6 +63,27 @@ def store_for_indexer(slot):
 def store_for_attention(slot):
     cache = torch.zeros(5, 656, dtype=torch.uint8)
     dk.store_attention_keys(torch.ones(3, 576), cache, torch.tensor([0, 1, slot]))
+
+
+def index(call, page=2, length=64, scale=1.0, bound=2):
+    """Three requests, each with a row and a page of its own. The values are the last one's."""
+    q = torch.ones(3, 8, 128).to(native_fp8(torch.device("cpu")))
+    cache = torch.zeros(3, 8448, dtype=torch.uint8)
+    cache[2, 8192:].view(torch.float32)[5] = scale
+    table, lengths = int32([[0], [1], [page]]), int32([64, 64, length])
+    call(q, torch.ones(3, 8), cache, table, lengths, cu_seqlens_q=int32([0, 1, bound, 3]))
+
+
+def indexer_cases(op, call):
+    def case(kind, argument, name, wrong, valid):
+        return Case(kind, op, argument, lambda value: index(call, **{name: value}), wrong, valid)
+
+    return [
+        case("kPageOutsideCache", "page_table", "page", (3, -1), (2,)),
+        case("kLengthPastTable", "lengths", "length", (65, INT32_MAX), (-4, 0, 64)),
+        case("kNegativeScale", "cache", "scale", (-0.5,), (-0.0, torch.nan)),
+        case("kDescendingBound", "cu_seqlens_q", "bound", (0,), (1,)),
+    ]
 
 
 class Case(NamedTuple):
@@ -116,12 +139,20 @@ CASES = [
         (1,),
         (2,),
     ),
+    *indexer_cases("indexer_scores", dk.indexer_scores),
+    *indexer_cases("indexer_topk", partial(dk.indexer_topk, k=8)),
     Case("kPosition", "apply_rope_inplace", "positions", rotate, (16, -1, 2**40), (15,)),
     Case("kSlot", "apply_rope_inplace", "cache_loc", partial(rotate, 0), (5, -2), (-1, 4)),
     Case("kSlot", "store_indexer_keys", "slots", store_for_indexer, (128, -2, 2**40), (-1, 127)),
     Case("kSlot", "store_attention_keys", "slots", store_for_attention, (5, -2, 2**40), (-1, 4)),
     Case("kLiveLength", "copy_metadata", "live_lengths", copy_live, (129, INT32_MAX), (-4, 0, 128)),
 ]
+
+
+def test_the_cases_have_every_kind():
+    kinds = re.findall(r"(?m)^  (k\w+), +//", (ROOT / "csrc/platform/faults.h").read_text())
+    attentions_own = {"kLengthPastSlots", "kNegativeKeyScale"}  # It has no kernel on AMD.
+    assert {case.kind for case in CASES} == set(kinds) - attentions_own
 
 
 def reported(gpu, call, *arguments):
