@@ -89,7 +89,7 @@ def _times(device: str, times: Times) -> Iterator[str]:
     for (family, case, name), result in times.items():
         rows.setdefault((family, case.name), {})[name] = result
     for (family, label), row in rows.items():
-        yield f"  {family:15}{label:26}{_race(row)}"
+        yield f"  {family:15}{label:27} {_race(row)}"
     notes = (
         f"  {entry.contender} {result.status} ({entry.family}): {result.note}"
         for entry, result in times.items()
