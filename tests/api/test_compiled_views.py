@@ -208,6 +208,21 @@ def test_an_input_at_an_offset_whose_earlier_contents_are_needed(dynamic):
     require_like_eager(select_twice, arguments, dynamic=dynamic)
 
 
+@pytest.mark.parametrize("dynamic", [pytest.param(False, marks=pytest.mark.exhaustive), True])
+def test_contiguous_views_keep_what_the_op_does_not_overwrite(dynamic):
+    def step(keys, caches, positions, q, angles):
+        dsa_kernels.store_attention_keys(keys, caches[1], positions)
+        dsa_kernels.rotary_embedding(positions, q[-len(keys) :], None, HEAD_SIZE, angles)
+        return positions
+
+    def arguments(rows, n):
+        caches = torch.randint(256, (3, rows, 656), dtype=torch.uint8)[1:]
+        q, angles = torch.randn(rows + 1, HEAD_SIZE)[1:], torch.randn(n, HEAD_SIZE)
+        return torch.randn(n, 576), caches, torch.randperm(n), q, angles
+
+    require_like_eager(step, arguments, dynamic=dynamic)
+
+
 @torch.library.custom_op("test_compiled_views::fill", mutates_args=["out"])
 def fill(out: torch.Tensor) -> None:
     out.fill_(7)

@@ -14,7 +14,7 @@ def _refuse_gradient(op_name: str, *_: Tensor) -> NoReturn:
 
 
 # `torch.compile` traces a backward pass that may never run. As an op, this raises only if it does.
-_REFUSAL = "dsa_kernels_backward::refuse"
+_REFUSAL = "dsa_kernels_tracing::refuse_gradient"
 torch.library.define(_REFUSAL, "(str op_name, Tensor gradient) -> Tensor")
 torch.library.impl(_REFUSAL, "default", _refuse_gradient)
 torch.library.register_fake(_REFUSAL, lambda _, given: given.new_empty((), dtype=torch.float32))
@@ -32,7 +32,7 @@ class _Overwritten(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        refused = torch.ops.dsa_kernels_backward.refuse(ctx.op_name, *gradients)
+        refused = torch.ops.dsa_kernels_tracing.refuse_gradient(ctx.op_name, *gradients)
         written, *sources = (refused.expand(shape) for shape in ctx.shapes)
         return written, None, *sources
 

@@ -11,6 +11,18 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode
 from dsa_kernels._runtime.errors import UnsupportedError
 
 
+def _contiguous_copy(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+# Inductor drops a plain clone of a contiguous view. It then copies the view by itself, from offset
+# 0 of the storage. It cannot drop an op that it does not know.
+_COPY = "dsa_kernels_tracing::copy"
+torch.library.define(_COPY, "(Tensor tensor) -> Tensor")
+torch.library.impl(_COPY, "default", _contiguous_copy)
+torch.library.register_fake(_COPY, _contiguous_copy)
+
+
 def _tensors(op: Any, args: tuple[Any, ...]) -> Iterator[tuple[Any, Tensor]]:
     """Each tensor of a call, with its argument in the schema."""
     for formal, value in zip(op._schema.arguments, args, strict=False):
@@ -60,7 +72,7 @@ def _functionalize(
     written = {id(each): each for formal, each in _tensors(op, args) if formal.is_write}
     with mode:
         copies = {
-            key: each.clone(memory_format=torch.contiguous_format)
+            key: torch.ops.dsa_kernels_tracing.copy(each)
             for key, each in written.items()
             if not _compiler_finds(each)
         }
