@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import torch
 
 from dsa_kernels import _families
-from dsa_kernels._runtime import self_check, switches
+from dsa_kernels._runtime import switches
 from dsa_kernels.integrations import counts, ranks
 from dsa_kernels.integrations.counts import logger
 
@@ -50,6 +50,8 @@ class Worker:
 
     def check(self) -> None:
         """Every rank calls this once it has chosen its device and joined the process group."""
+        from dsa_kernels._runtime import self_check  # Importing the package loads no sample.
+
         start = time.perf_counter()
         device = torch.device("cpu")
         if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
