@@ -48,18 +48,16 @@ def _compiler_finds(written: Tensor) -> bool:
 
     The compiler rebuilds a written tensor from its base, or a copy of that, and its storage
     offset. Inductor takes a symbolic offset as 0, and misplaces a view of a base that has one.
-    A tensor that is no view within the graph, such as an input, is handed on whole at any offset.
+    That holds for an input too, which it copies where another input shares its storage.
     """
     from torch._higher_order_ops.auto_functionalize import get_base, is_alias
     from torch.fx.experimental.symbolic_shapes import is_concrete_int, statically_known_true
 
     base: Any = get_base(written)  # type: ignore[no-untyped-call]
-    outermost: Any = written if base is None else base
+    base = written if base is None else base
     # A detached tensor, or a view as another dtype, is a view that has no recorded base.
-    if not torch._is_functional_tensor_base(outermost.elem):
+    if not torch._is_functional_tensor_base(base.elem):
         return False
-    if base is None:
-        return True
     return is_concrete_int(written.storage_offset()) and (
         statically_known_true(base.storage_offset() == 0) or is_alias(base, written)  # type: ignore[no-untyped-call]
     )
