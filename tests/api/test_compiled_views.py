@@ -259,8 +259,7 @@ def test_the_views_of_a_model_are_written_without_a_copy(inference_mode):
             *(torch.arange(7), torch.randn(7, 8), torch.randn(8, 5 * 192), torch.randn(50, 64)),
             *(torch.randn(7, 99), poisoned(9, K)[:7]),
         )
-        # This makes an input's offset symbolic too, unless it is 0. Such an input needs our copy,
-        # which Inductor keeps from torch 2.15 on.
+        # This makes an input's offset symbolic too, unless it is 0. Such an input needs a copy.
         for index in (0, 1, 4, 5):
             torch._dynamo.mark_dynamic(arguments[index], 0)
         eager_arguments = copy.deepcopy(arguments)

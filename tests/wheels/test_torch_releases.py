@@ -13,7 +13,6 @@ TORCH_TESTS = [
     *(file for family in FAMILIES for file in sorted((TESTS / family).glob("*_arguments.py"))),
     *(TESTS / f"api/test_{name}.py" for name in ("compile", "compiled_views", "refusals")),
     TESTS / "integrations/test_hooks.py",
-    TESTS / "integrations/sglang/test_upstream.py",
 ]
 
 
@@ -22,6 +21,12 @@ def test_the_wheel_passes_the_tests_that_depend_on_torch(tmp_path, release):
     installed = install(release_wheel("sm90"), tmp_path, torch=release)
     installed.require_working("cuda", ["sm90"])
     output(installed.run("-m", "pytest", *TORCH_TESTS))
+
+
+@pytest.mark.parametrize("release", [TORCHES[0], TORCHES[-1]])
+def test_upstreams_ops_are_overridden_under_the_oldest_and_the_newest(tmp_path, release):
+    installed = install(release_wheel("sm90"), tmp_path, torch=release)
+    output(installed.run("-m", "pytest", TESTS / "integrations/sglang/test_upstream.py"))
 
 
 def test_every_family_passes_its_tests_under_the_newest(tmp_path):
