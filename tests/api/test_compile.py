@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.fx.experimental import _config as shape_config
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
@@ -38,6 +39,9 @@ on_each_device = pytest.mark.parametrize(
 @pytest.fixture(autouse=True)
 def fresh_compiler():
     torch.compiler.reset()
+    # Otherwise torch ties together dimensions that happen to be equal in the first call.
+    with shape_config.patch(use_duck_shape=False):
+        yield
 
 
 def op_named(name, namespace="dsa_kernels"):
