@@ -2,6 +2,7 @@
 // header and the emulator's have the same names. AMD has none.
 //
 //   sync_some_threads      a barrier for whole warps, named by a number. __syncthreads() has 0
+//   arrive_without_waiting counts at such a barrier, and goes on
 //   give_up_registers<n>,  each thread of four warps, which must all call it, then has n. Taking
 //   take_registers<n>      waits until others have given up enough. Only sm90a does either
 //   copy_vector_async      16 bytes from global to shared memory, there after

@@ -5,7 +5,13 @@ namespace dsa {
 
 template <int kThreads>
 void sync_some_threads(int barrier) {
-  emulator::numbered_barrier(barrier, kThreads);
+  emulator::numbered_barrier(barrier, kThreads, true);
+}
+
+template <int kThreads>
+void arrive_without_waiting(int barrier) {
+  warp_sync();  // A warp arrives as one.
+  emulator::numbered_barrier(barrier, kThreads, false);
 }
 
 template <int kRegisters>

@@ -8,6 +8,11 @@ DSA_DEVICE void sync_some_threads(int barrier) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(kThreads) : "memory");
 }
 
+template <int kThreads>
+DSA_DEVICE void arrive_without_waiting(int barrier) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(kThreads) : "memory");
+}
+
 template <int kRegisters>
 DSA_DEVICE void give_up_registers() {
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)

@@ -16,13 +16,12 @@ inline constexpr int kWorkers = kWorkerWarps * kWarpSize;
 inline constexpr int kLoaders = kLeafKeys;
 inline constexpr int kThreads = kWorkers + kLoaders;
 
-enum BarrierNumber { kWorkersMeet = 1, kLoadersMeet, kAllMeet };
+// The numbers of the block's barriers. The last is one for each buffer.
+enum BarrierNumber { kWorkersMeet = 1, kLoadersMeet, kBufferFilled, kBufferEmptied };
 
 DSA_DEVICE int loader_index() { return threadIdx.x - kWorkers; }
 DSA_DEVICE void sync_workers() { sync_some_threads<kWorkers>(kWorkersMeet); }
 DSA_DEVICE void sync_loaders() { sync_some_threads<kLoaders>(kLoadersMeet); }
-// Loaders and workers call it from different places, which __syncthreads() does not allow.
-DSA_DEVICE void sync_all() { sync_some_threads<kThreads>(kAllMeet); }
 
 // Some leaves of one row, for one block's heads.
 struct Span {
@@ -84,7 +83,7 @@ struct BlockMemory {
   static constexpr int kHeads = kTiles * kTileHeads;
   static constexpr int kBuffers = kForm == Form::kSm90 ? 2 : 1;
 
-  Key leaves[kBuffers][kLeafKeys];
+  Key leaves[kBuffers][kLeafKeys];  // What follows a leaf's last key is zero, unless it has none.
   Board boards[kHeads];
   Census census;
   Units units[kHeads];  // Of the query or the weights on each board.
@@ -102,11 +101,12 @@ struct Cursor {
 
   DSA_DEVICE int buffer() const { return turn % kBuffers; }
   DSA_DEVICE uint32_t lap_parity() const { return turn / kBuffers % 2; }
-
-  // The workers meet the loaders after each leaf, and its buffer is then empty. They could arrive
-  // without waiting, but racecheck cannot follow that.
-  DSA_DEVICE void wait_until_emptied() const { turn < kBuffers ? sync_loaders() : sync_all(); }
-  DSA_DEVICE void mark_emptied() const { sync_all(); }
+  DSA_DEVICE void wait_until_emptied() const {
+    sync_some_threads<kThreads>(kBufferEmptied + buffer());
+  }
+  DSA_DEVICE void mark_emptied() const {
+    arrive_without_waiting<kThreads>(kBufferEmptied + buffer());
+  }
 };
 
 // Some numbers times `factor` fill the top of fp16's range, whatever their own. Their products with

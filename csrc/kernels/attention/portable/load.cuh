@@ -7,6 +7,12 @@ namespace dsa::attention::portable {
 
 inline constexpr int kKeyVectors = sizeof(Key) / sizeof(Bytes16);
 
+// A key's weight is then zero, but a NaN that the buffer still held would spoil the sums.
+DSA_DEVICE void clear(Key& key) {
+#pragma unroll 1
+  for (int i = 0; i < kKeyVectors; ++i) reinterpret_cast<Bytes16*>(&key)[i] = {};
+}
+
 // Each loader has the slot of one key, or -1 if the leaf has no such key.
 template <int kTiles>
 DSA_DEVICE void fill(BlockMemory<Form::kSm90, kTiles>& memory, Cursor<2> cursor, const Params& call,
@@ -15,6 +21,11 @@ DSA_DEVICE void fill(BlockMemory<Form::kSm90, kTiles>& memory, Cursor<2> cursor,
   TransactionBarrier& filled = memory.filled[cursor.buffer()];
   cursor.wait_until_emptied();
   if (slot >= 0) copy_bytes(&key, &call.cache[slot], sizeof(Key), filled);
+  if (key_count > 0 && key_count < kLeafKeys) {
+    if (slot < 0) clear(key);
+    hand_over_to_copies();
+    sync_loaders();
+  }
   if (loader_index() == 0) {
     memory.key_counts[cursor.buffer()] = key_count;
     expect_bytes(filled, key_count * sizeof(Key));
@@ -40,30 +51,20 @@ DSA_DEVICE void fill(BlockMemory<Form::kSm80, kTiles>& memory, Cursor<1> cursor,
     copy_vector_async(to, from);
     if (lane_index() + kWarpSize < kKeyVectors) copy_vector_async(to + kWarpSize, from + kWarpSize);
   }
+  if (slot < 0 && key_count > 0) clear(memory.leaves[0][loader_index()]);
   if (loader_index() == 0) memory.key_counts[0] = key_count;
   wait_for_async_copies();
-  sync_all();
+  arrive_without_waiting<kThreads>(kBufferFilled);
 }
 
-// For the workers. Returns how many keys the leaf has. If it has any, zeros follow them: those
-// weigh nothing, but a NaN that the buffer still held would spoil the sums.
+// For the workers.
 template <Form kForm, int kTiles, int kBuffers>
-DSA_DEVICE int wait_until_filled(BlockMemory<kForm, kTiles>& memory, Cursor<kBuffers> cursor) {
+DSA_DEVICE void wait_until_filled(BlockMemory<kForm, kTiles>& memory, Cursor<kBuffers> cursor) {
   if constexpr (kForm == Form::kSm90) {
     wait_for_bytes(memory.filled[cursor.buffer()], cursor.lap_parity());
   } else {
-    sync_all();
+    sync_some_threads<kThreads>(kBufferFilled);
   }
-  const int key_count = memory.key_counts[cursor.buffer()];
-  if (key_count == 0 || key_count == kLeafKeys) return key_count;
-  auto* vectors = reinterpret_cast<Bytes16*>(memory.leaves[cursor.buffer()]);
-#pragma unroll 1
-  for (int i = key_count * kKeyVectors + threadIdx.x; i < kLeafKeys * kKeyVectors; i += kWorkers) {
-    vectors[i] = {};
-  }
-  if constexpr (kForm == Form::kSm90) hand_over_to_copies();
-  sync_workers();
-  return key_count;
 }
 
 // After a block's first span the loaders are ahead of the workers, who then find these in L2.
@@ -97,7 +98,7 @@ DSA_DEVICE void load(const Launch& launch, Memory& memory) {
     }
     if (loader_index() == 0) call.check_length(span.row);
   });
-  // The workers still meet them after their last leaves.
+  // No barrier is left half full.
   for (int i = 0; i < Memory::kBuffers; ++i, ++cursor.turn) cursor.wait_until_emptied();
 }
 

@@ -65,27 +65,30 @@ struct SumTree {
 
 template <Form kForm, int kTiles>
 DSA_DEVICE void work(const Launch& launch, BlockMemory<kForm, kTiles>& memory) {
-  Cursor<BlockMemory<kForm, kTiles>::kBuffers> cursor;
+  constexpr int kBuffers = BlockMemory<kForm, kTiles>::kBuffers;
+  for (uint32_t turn = 0; turn < kBuffers; ++turn) Cursor<kBuffers>{turn}.mark_emptied();
+  Cursor<kBuffers> cursor;
   for_each_span(launch, [&](const Span& span) {
     const Queries<kForm, kTiles> queries(launch.call, span, memory);
-    sync_workers();  // Scores may now take the queries' place.
     SoftmaxTree softmax_tree;
     SumTree<kTiles> sum_tree;
     for (int leaf = span.first_leaf; leaf < span.end_leaf; ++leaf, ++cursor.turn) {
       const LeafPlace place(launch.plan, span, leaf);
-      const int key_count = wait_until_filled(memory, cursor);
+      wait_until_filled(memory, cursor);
       const Key* keys = memory.leaves[cursor.buffer()];
+      const int key_count = memory.key_counts[cursor.buffer()];
 
       WeighedLeaf weighed = {};
       if (key_count > 0) {
         HalfScores<kForm, kTiles> scores;
         scores.add_rope(keys, queries);
         scores.add_latent(keys, queries);
+        sync_workers();  // What the boards held is no longer read.
         scores.post(memory.boards);
         sync_workers();
         weighed = weigh<kForm, kTiles>(launch.call, span.row, keys, key_count, memory.boards);
       } else {
-        sync_workers();  // The last leaf's joins and units are no longer read.
+        sync_workers();
       }
       if (lane_index() < kTiles) {
         const int head = lane_index() * kTileHeads + warp_index();
