@@ -62,6 +62,17 @@ extern "C" int schedule(int heads, int rows, const int32_t* lengths, int request
   return count;
 }
 
+// Writes the first request that a chunk looks at, and the one after its last.
+extern "C" void requests_of_chunk(int first_row, int rows, int requests,
+                                  const int32_t* cu_seqlens_q, Range* out) {
+  Chunk chunk;
+  chunk.inputs.requests = requests;
+  chunk.inputs.cu_seqlens_q = cu_seqlens_q;
+  chunk.first_row = first_row;
+  chunk.rows = rows;
+  *out = chunk.requests();
+}
+
 // Writes a line of (request, first row, rows) for each of the even tiles. Returns their number, or
 // 0 if they are not confirmed.
 extern "C" int even_tiles(int heads, int first_row, int rows, int requests,

@@ -87,6 +87,15 @@ def test_uneven_batches_are_shared_evenly(plain, heads, requests):
     assert longest_share(segments) <= 1.1 * sum(s.cost for s in segments) / BLOCKS
 
 
+def test_a_chunk_looks_only_at_its_own_requests(plain):
+    """Or a call's time would grow with the square of their number."""
+    requests, rows_each, chunk_rows = 20_000, 3, 100
+    bounds, looked_at = integers(range(0, rows_each * requests + 1, rows_each)), integers([0, 0])
+    for first in range(0, rows_each * requests, chunk_rows):
+        plain.requests_of_chunk(first, chunk_rows, requests, bounds, looked_at)
+        assert [*looked_at] == [first // rows_each, (first + chunk_rows - 1) // rows_each + 1]
+
+
 def test_rows_with_no_choice_are_not_scored(plain):
     segments = schedule(plain, 64, [[2048], [2049], causal(8, 2048)], longest_unscored=2048)
     assert {segment.request for segment in segments} == {1}
