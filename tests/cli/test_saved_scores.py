@@ -117,6 +117,12 @@ WINDOWS = {
     "for each row": (CUBE, {"lengths": [[1, 5], [9, 2]]}, [1, 5, 9, 2], None),
     "shared starts": (CUBE, {"starts": [[0], [5]], "lengths": 9}, [9] * 4, [0, 0, 5, 5]),
     "starts alone": (SCORES, {"starts": [0, 1, 2, 300]}, [300, 299, 298, 0], [0, 1, 2, 300]),
+    "padding": (
+        SCORES,
+        {"starts": [1, -1, 999, 2], "lengths": [9, 0, -1, 9]},
+        [9, 0, 0, 9],
+        [1, 0, 300, 2],
+    ),
     "no starts": (SCORES, {"lengths": LENGTHS, "starts": None}, LENGTHS, None),
 }
 

@@ -182,8 +182,9 @@ def load(
     rows, width = scores.shape[:-1], scores.shape[-1]
     read = {role: _for_each_row(name, entries[name], rows) for role, name in names.items()}
     starts = read.get("starts", torch.zeros(rows.numel(), dtype=torch.float64))
-    # Servers give padding rows lengths of 0 and below.
     lengths = read.get("lengths", width - starts).clamp(min=0)
+    if "lengths" in read:  # Servers give padding rows lengths of 0 and below, and any start.
+        starts = torch.where(lengths > 0, starts, starts.clamp(0, width))
     if outside := ((starts < 0) | (starts + lengths > width)).nonzero().flatten().tolist():
         start, length = int(starts[outside[0]]), int(lengths[outside[0]])
         raise UnusableFile(
