@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 
 import dsa_kernels
-from dsa_kernels._runtime import switches
+from dsa_kernels._runtime import faults, switches
 from dsa_kernels.integrations import counts
 from dsa_kernels.integrations.function_hook import FunctionHook
 
@@ -144,7 +145,8 @@ def test_reasons_take_bounded_room():
     assert (len(reasons), reasons["other reasons"]) == (9, 92)
 
 
-def test_the_counts_are_logged_whenever_they_have_changed(wild_values, caplog):
+def test_the_counts_are_logged_whenever_they_have_changed(wild_values, caplog, monkeypatch):
+    monkeypatch.setattr(faults, "_counts", Counter())  # They are the whole process's.
     positions, query = torch.tensor([9]), torch.ones(1, 2)
     steps = [
         lambda: None,
@@ -167,7 +169,7 @@ def test_the_counts_are_logged_whenever_they_have_changed(wild_values, caplog):
         "  upstream.fast_topk_v2: 2 taken, 1 handed back",
         "    1: topk must be from 1 to 2048, but is 4096",
     ]
-    assert wrong[-1].startswith("  wrong values in rotary_embedding: positions: ")
+    assert wrong == [*busy, "  wrong values in rotary_embedding: positions: 1"]
 
 
 @pytest.mark.parametrize("value", ["-1", "soon", "1e9", "9" * 20])

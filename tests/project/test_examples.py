@@ -7,7 +7,6 @@ import pytest
 
 import dsa_kernels
 from examples import speculative_decode_graph
-from helpers import indexer_batches
 from helpers.backends import skip_unless_supported
 from helpers.ops_run import OpsRun
 
@@ -22,7 +21,7 @@ def glm():
     return importlib.import_module("examples.transformers_glm_dsa")
 
 
-@indexer_batches.on_each_device
+@on_each_device
 def test_glm_chooses_and_attends_as_transformers_does(glm, device):
     skip_unless_supported("attention", device)
     with OpsRun() as ops:
