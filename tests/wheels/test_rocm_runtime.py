@@ -161,9 +161,12 @@ def test_a_build_for_both_targets_gives_each_gpu_its_code_and_budget(
         assert names and names == contents.registered_kernels
 
 
-def test_the_cpu_backend_passes_its_tests_as_rocms_compiler_builds_it(gfx942, runtimes):
-    script = AS_ROCM_TORCH + "import pytest\nsys.exit(pytest.main(sys.argv[2:]))"
-    output(gfx942.run("-c", script, runtimes.torch_hip, *CPU_TESTS))
+def test_the_cpu_backend_passes_its_tests_as_rocms_compiler_builds_it(tmp_path, runtimes):
+    installed = install(release_wheel("gfx942"), tmp_path)
+    # Some of the tests start processes of their own, which must imitate that torch too.
+    at_start = AS_ROCM_TORCH.replace("sys.argv[1]", repr(str(runtimes.torch_hip)))
+    (tmp_path / "sitecustomize.py").write_text(at_start)
+    output(installed.run("-m", "pytest", *CPU_TESTS))
 
 
 @pytest.mark.parametrize("target", ["gfx942", "gfx950"])
