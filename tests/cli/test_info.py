@@ -2,6 +2,7 @@
 
 import mmap
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -109,13 +110,17 @@ def test_names_a_family_that_a_gpu_does_not_support(site, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(info, "_gpu", str)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda gpu: (9 - gpu.index, 0))
+    gpus = [SimpleNamespace(major=major, minor=0) for major in (9, 8)]
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda gpu: gpus[gpu.index])
     refusals = {("rotary", 1): "it has no code"}
     monkeypatch.setattr(_families, "why_unsupported", lambda *asked: refusals.get(asked))
     assert "but not rotary: it has no code" in info.report()
-    assert "but not indexer: our scoring has run inside a server only on sm90" in info.report()
+    waiting = "it has run in a real engine only on sm90, so it waits for DSA_KERNELS_UNTRIED=on"
+    assert f"but not indexer: {waiting}" in info.report()
     assert "but not topk" not in info.report()
     assert "none is visible here" not in info.report()
+    monkeypatch.setenv("DSA_KERNELS_UNTRIED", "on")
+    assert "waits for" not in info.report()
 
 
 def test_a_checked_version_does_not_vouch_for_other_code(site):

@@ -8,6 +8,7 @@ import torch
 import dsa_kernels
 from dsa_kernels.integrations import ranks
 from dsa_kernels.integrations.function_hook import FunctionHook
+from dsa_kernels.integrations.sglang.plugin import SERVER
 from dsa_kernels.integrations.worker import WORKER
 from helpers.planted import one_wrong_bit, plant
 from helpers.workers import run_ranks
@@ -16,11 +17,13 @@ HOOKED = {"topk": ["upstream.select"], "rotary": ["upstream.rotate"]}
 RANK = """
 import datetime, torch, torch.distributed as dist
 from dsa_kernels.integrations import ranks
+from dsa_kernels.integrations.sglang.plugin import SERVER
 from dsa_kernels.integrations.worker import WORKER
 from helpers.planted import one_wrong_bit, plant
 
 dist.init_process_group("gloo", ADDRESS, rank=RANK, world_size=RANKS)
-WORKER.wait_for_check("a server", {{"topk": ["select"], "rotary": ["rotate"]}}, {{}}, list)
+hooked = {{"topk": ["select"], "rotary": ["rotate"]}}
+WORKER.wait_for_check("a server", SERVER.routes, hooked, {{}}, list)
 {start}
 total = torch.ones(1)
 dist.all_reduce(total)  # The server's next collective.
@@ -41,7 +44,9 @@ def select():
 def waiting(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
-    WORKER.wait_for_check("a server", HOOKED, {}, lambda: ["a setting passes over us"])
+    WORKER.wait_for_check(
+        "a server", SERVER.routes, HOOKED, {}, lambda: ["a setting passes over us"]
+    )
 
 
 def test_a_wrong_kernel_leaves_its_family_and_no_other(waiting, caplog):
@@ -80,7 +85,7 @@ def test_ranks_that_cannot_reach_each_other_keep_the_servers_kernels(waiting, mo
     monkeypatch.setattr(ranks, "are_several", lambda: True)  # But there is no process group.
     WORKER.check()
     assert select() == "original"
-    assert "left topk: the ranks could not agree" in caplog.text
+    assert "left topk, rotary: the ranks could not agree" in caplog.text
 
 
 def test_ranks_agree_and_go_on_when_one_has_no_plugin_or_comes_late(tmp_path):
@@ -94,7 +99,9 @@ if RANK == 1:
 """
     for output in run_ranks(RANK.format(start=start), 2, tmp_path):
         assert "left ['rotary', 'topk'] of 2" in output
-        assert re.search("left topk: on rank 1, no self-check was reported within 1 s", output)
+        assert re.search(
+            "left topk, rotary: on rank 1, no self-check was reported within 1 s", output
+        )
         assert "replaced" not in output
 
 

@@ -11,11 +11,11 @@ import torch
 
 from dsa_kernels import _families
 from dsa_kernels._runtime import faults, library
+from dsa_kernels.integrations.route import Route, by_reason
 from dsa_kernels.integrations.server import Server
 from dsa_kernels.integrations.sglang import plugin as sglang_plugin
 from dsa_kernels.integrations.source import Source
 from dsa_kernels.integrations.vllm import plugin as vllm_plugin
-from dsa_kernels.integrations.worker import why_unproven
 
 _SERVERS = (sglang_plugin.SERVER, vllm_plugin.SERVER)
 _WRONG_VALUES = {
@@ -68,10 +68,11 @@ def _why_it_will_not_use_us(server: Server, source: Source) -> str | None:
     return server.why_off()
 
 
-def _why_a_gpu_refuses(family: str) -> str | None:
+def _why_a_gpu_refuses(route: Route) -> str | None:
     reasons = (
-        _families.why_unsupported(family, gpu) or why_unproven(family, torch.device("cuda", gpu))
+        _families.why_unsupported(family, gpu) or route.why_waiting(torch.device("cuda", gpu))
         for gpu in range(torch.cuda.device_count())
+        for family in route.families
     )
     try:
         return next(filter(None, reasons), None)
@@ -87,10 +88,12 @@ def _server(server: Server) -> list[str]:
     source = Source.installed(server.package)
     if reason := _why_it_will_not_use_us(server, source):
         return [f"{version} will not use dsa-kernels: {reason}"]
-    refused = {name: reason for name in server.families if (reason := _why_a_gpu_refuses(name))}
-    if len(refused) == len(server.families):
+    refused = {
+        name: why for name, each in server.routes.items() if (why := _why_a_gpu_refuses(each))
+    }
+    if len(refused) == len(server.routes):
         return [f"{version} will not use dsa-kernels: this wheel cannot run on the GPUs above"]
-    lines = [f"but not {what}: {why}" for what, why in (server.left(source) | refused).items()]
+    lines = [f"but not {line}" for line in by_reason(server.left(source) | refused)]
     if not torch.cuda.device_count():
         lines.append("if the wheel suits its GPU: none is visible here")
     return [f"{version} will use dsa-kernels", *lines]

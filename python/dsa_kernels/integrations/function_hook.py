@@ -18,13 +18,13 @@ class FunctionHook(Hook):
     def __init__(
         self,
         name: str,
-        family: str,
+        route: str,
         ours: Function,
         original: Function,
         renamed: Mapping[str, str] | None = None,
     ) -> None:
         """`renamed` gives our name for each of the original's parameters that has another."""
-        super().__init__(name, family, ours)
+        super().__init__(name, route, ours)
         mine, theirs = (inspect.signature(each).parameters for each in (ours, original))
         positional = (
             [(renamed or {}).get(p.name, p.name) for p in each if p.kind is p.POSITIONAL_OR_KEYWORD]
@@ -81,6 +81,6 @@ class TraceableHook(FunctionHook):
         self.takes: Function = torch.compiler.assume_constant_result(takes)  # type: ignore[no-untyped-call]
 
     def trace(self, original: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.family not in WORKER.left and self.takes(trial.outline(self.names, args, kwargs)):
+        if self.route not in WORKER.left and self.takes(trial.outline(self.names, args, kwargs)):
             return self.call_ours(args, kwargs)
         return original(*args, **kwargs)

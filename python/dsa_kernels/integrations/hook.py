@@ -17,9 +17,9 @@ Function = Callable[..., Any]
 class Hook:
     """Called as `(original, *args, **kwargs)`."""
 
-    def __init__(self, name: str, family: str, ours: Function) -> None:
+    def __init__(self, name: str, route: str, ours: Function) -> None:
         self.name = name
-        self.family = family
+        self.route = route
         self.ours = ours
 
     def __call__(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -30,7 +30,7 @@ class Hook:
         """Makes the call if we can, and counts it. Returns whether we did, and its result."""
         if WORKER.is_waiting:
             WORKER.check_if_alone()
-        if self.family in WORKER.left:
+        if self.route in WORKER.left:
             return False, None
         reason, result = None, None
         if WORKER.is_waiting:

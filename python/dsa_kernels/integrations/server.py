@@ -2,24 +2,16 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
 
 from dsa_kernels import _families, _runtime
 from dsa_kernels._runtime import faults, switches
 from dsa_kernels.integrations.counts import logger
+from dsa_kernels.integrations.route import UNTRIED_SWITCH, Route, by_reason
 from dsa_kernels.integrations.source import Source
 from dsa_kernels.integrations.worker import WORKER
 
 _ON_SEVERAL_RANKS = "any kernel on several ranks"
-
-
-@dataclass
-class Route:
-    """What became of a family's functions. Each that is left comes with the reason."""
-
-    hooked: list[str] = field(default_factory=list)
-    left: dict[str, str] = field(default_factory=dict)
 
 
 class Server(ABC):
@@ -27,7 +19,7 @@ class Server(ABC):
     package: str
     entry_group: str
     allowlist: str  # The environment variable that can limit the plugins that it loads.
-    families: tuple[str, ...]  # Those that it has functions for.
+    routes: Mapping[str, Route]
     # The part of its source that makes a worker's process groups. The worker has chosen its device
     # by then, and has not yet measured its memory.
     seam: str
@@ -37,29 +29,42 @@ class Server(ABC):
         """As its loader reads the variable."""
 
     @abstractmethod
-    def route(self, family: str, source: Source) -> Route:
-        """Hooks a family's functions."""
-
-    @abstractmethod
     def call_after_seam(self, function: Callable[[], None]) -> None: ...
 
     def why_it_loads_no_plugins(self, source: Source) -> str | None:
         return None
 
     def left_for_its_code(self, source: Source) -> dict[str, str]:
-        """Each family, or part of one, whose code is not known to us, and what differs."""
+        """Each route, or part of one, whose code is not known to us, and what differs."""
         return {}
 
     def bypasses(self) -> Iterable[str]:
         """In a worker, the settings that make it pass over a function that we have replaced."""
         return ()
 
+    def check_worker(self) -> None:
+        """Runs in each worker, after the seam."""
+        WORKER.check()
+
+    def _switched_off(self) -> dict[str, str]:
+        off = _families.switched_off()
+        return {
+            name: off[family]
+            for name, route in self.routes.items()
+            for family in route.families
+            if family in off
+        }
+
+    def _waiting(self) -> dict[str, str]:
+        return {name: why for name, route in self.routes.items() if (why := route.why_waiting())}
+
     def why_off(self) -> str | None:
         """What turns the whole plugin off."""
         try:
-            off = _families.switched_off()
-            if all(family in off for family in self.families):
-                return ", ".join(dict.fromkeys(off[family] for family in self.families))
+            switches.setting(UNTRIED_SWITCH)
+            off = self._switched_off()
+            if off.keys() | self._waiting().keys() == self.routes.keys():
+                return ", ".join(dict.fromkeys(off.values()))
             switches.log_seconds()
             _runtime.library.require_recent_driver()
         except ValueError as error:
@@ -68,8 +73,7 @@ class Server(ABC):
 
     def left(self, source: Source) -> dict[str, str]:
         """What stays the server's on any GPU, and why."""
-        off = {name: why for name, why in _families.switched_off().items() if name in self.families}
-        left = self.left_for_its_code(source) | off
+        left = self._waiting() | self.left_for_its_code(source) | self._switched_off()
         if source.digest(self.seam) is None:
             missing = self.seam.replace(":", ".")
             left[_ON_SEVERAL_RANKS] = f"they check and agree after {missing}, which is missing"
@@ -80,26 +84,23 @@ class Server(ABC):
 
         It logs warnings because logging may not be configured yet, and anything lower is dropped.
         """
-        WORKER.leave_everything()  # Until the last line, in case one of the others raises.
+        WORKER.leave_everything(self.routes)  # Until the last line, in case another one raises.
         if reason := self.why_off():
             logger.warning("dsa_kernels: %s keeps its own kernels: %s", self.name, reason)
             return
         faults.use_server_default()
         source = Source.installed(self.package)
         left = self.left(source)
-        routes = {name: self.route(name, source) for name in self.families if name not in left}
-        for route in routes.values():
-            left |= route.left
+        hooked = {name: each.hook(source) for name, each in self.routes.items() if name not in left}
+        left_routes = {name: left.get(name, "no route") for name in WORKER.left.keys() - hooked}
+        for each in hooked.values():
+            left |= each.left
         if _ON_SEVERAL_RANKS not in left:
-            self.call_after_seam(WORKER.check)
+            self.call_after_seam(self.check_worker)
 
         title = f"{self.name} {importlib.import_module(f'{self.package}.version').__version__}"
-        lines = [f"each worker will check and then use {', '.join(routes) or 'nothing'}"]
-        lines += [f"left {what}: {reason}" for what, reason in left.items()]
+        lines = [f"each worker will check and then use {', '.join(hooked) or 'nothing'}"]
+        lines += [f"left {line}" for line in by_reason(left)]
         logger.warning("dsa_kernels: in %s,\n  %s", title, "\n  ".join(lines))
-        WORKER.wait_for_check(
-            title,
-            {family: route.hooked for family, route in routes.items()},
-            {name: left.get(name, "no route") for name in _families.FAMILIES if name not in routes},
-            self.bypasses,
-        )
+        functions = {name: each.functions for name, each in hooked.items()}
+        WORKER.wait_for_check(title, self.routes, functions, left_routes, self.bypasses)

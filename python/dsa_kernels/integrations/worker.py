@@ -1,8 +1,8 @@
-"""Which families the hooks of this process may use. In a server, its self-check decides."""
+"""Which routes the hooks of this process may use. In a server, its self-check decides."""
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
 
@@ -10,65 +10,64 @@ from dsa_kernels import _families
 from dsa_kernels._runtime import switches
 from dsa_kernels.integrations import counts, ranks
 from dsa_kernels.integrations.counts import logger
-
-
-def why_unproven(family: str, device: torch.device) -> str | None:
-    """A kernel that works is still the server's until it has run in one, on that kind of GPU."""
-    if family != "indexer" or device.type != "cuda":
-        return None
-    if torch.version.cuda and torch.cuda.get_device_capability(device) == (9, 0):
-        return None
-    return "our scoring has run inside a server only on sm90"
+from dsa_kernels.integrations.route import Route, by_reason
 
 
 class Worker:
     def __init__(self) -> None:
-        # The families that stay the server's, each with the reason. Outside a server it is empty.
+        # The routes that stay the server's, each with the reason. Outside a server it is empty.
         self.left: dict[str, str] = {}
         self.is_waiting = False
         self._server = ""
+        self._routes: Mapping[str, Route] = {}
         self._hooked: dict[str, list[str]] = {}
         self._left_unchecked: dict[str, str] = {}
         self._bypasses: Callable[[], Iterable[str]] = list
         self._stop_logging = threading.Event()
 
-    def leave_everything(self) -> None:
-        self.left = self._left_unchecked = dict.fromkeys(_families.FAMILIES, "the plugin is off")
+    def leave_everything(self, routes: Iterable[str]) -> None:
+        names = (*routes, *_families.FAMILIES)  # A hook of an op goes by its family's name.
+        self.left = self._left_unchecked = dict.fromkeys(names, "the plugin is off")
         self.is_waiting = False
 
     def wait_for_check(
         self,
         server: str,
+        routes: Mapping[str, Route],
         hooked: dict[str, list[str]],
         left: dict[str, str],
         bypasses: Callable[[], Iterable[str]],
     ) -> None:
-        """`hooked` has each family's functions, and `left` the families that need no check."""
-        self._server, self._hooked, self._bypasses = server, hooked, bypasses
+        """`hooked` has the functions of each route to check, and `left` the other routes."""
+        self._server, self._routes, self._hooked, self._bypasses = server, routes, hooked, bypasses
         self.left = self._left_unchecked = left
         self.is_waiting = True
 
-    def check(self) -> None:
-        """Every rank calls this once it has chosen its device and joined the process group."""
+    def _failures(self, device: torch.device) -> dict[str, str]:
         from dsa_kernels._runtime import self_check  # Importing the package loads no sample.
 
+        routes = {name: self._routes[name] for name in self._hooked}
+        waiting = {name: why for name, each in routes.items() if (why := each.why_waiting(device))}
+        needs = [(name, f) for name in routes if name not in waiting for f in routes[name].families]
+        failed = self_check.quick(device, dict.fromkeys(family for _, family in needs))
+        return waiting | {name: failed[family] for name, family in needs if family in failed}
+
+    def check(self) -> None:
+        """Every rank calls this once it has chosen its device and joined the process group."""
         start = time.perf_counter()
         device = torch.device("cpu")
         if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             device = torch.device("cuda", torch.cuda.current_device())
-        families = list(self._hooked)
-        failures = {name: reason for name in families if (reason := why_unproven(name, device))}
-        failures |= self_check.quick(device, [name for name in families if name not in failures])
+        failures = self._failures(device)
         seconds = time.perf_counter() - start
-        self.left = ranks.left_on_any(self._left_unchecked | failures, families)
+        self.left = ranks.left_on_any(self._left_unchecked | failures, list(self._hooked))
         self.is_waiting = False
 
-        used = [family for family in families if family not in self.left]
-        replaced = [name for family in used for name in self._hooked[family]]
+        used = [route for route in self._hooked if route not in self.left]
+        replaced = list(dict.fromkeys(name for route in used for name in self._hooked[route]))
         lines = [f"replaced {name}" for name in replaced]
-        lines += [
-            f"left {family}: {self.left[family]}" for family in families if family not in used
-        ]
+        left = {route: self.left[route] for route in self._hooked if route not in used}
+        lines += [f"left {line}" for line in by_reason(left)]
         lines += [f"but {bypass}" for bypass in self._bypasses()] if used else []
         heading = f"in {self._server}, after a self-check of {seconds:.2f} s on {device},"
         logger.warning("dsa_kernels: %s\n  %s", heading, "\n  ".join(lines))

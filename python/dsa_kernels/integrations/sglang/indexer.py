@@ -17,7 +17,7 @@ from dsa_kernels._families.indexer.functions import indexer_topk
 from dsa_kernels._runtime.errors import UnsupportedError
 from dsa_kernels.integrations.hook import Function, Hook
 from dsa_kernels.integrations.on_import import on_import
-from dsa_kernels.integrations.server import Route
+from dsa_kernels.integrations.route import Hooked
 from dsa_kernels.integrations.sglang.releases.adapter import (
     INDEXER_MODULE,
     PAGE_SIZE,
@@ -183,7 +183,7 @@ def _hook_method(adapter: Adapter, owner: type, name: str) -> None:
     setattr(owner, name, method)
 
 
-def route(adapter: Adapter) -> Route:
+def hook(adapter: Adapter) -> Hooked:
     """The methods are hooked once SGLang imports them."""
 
     def hook_methods(module: ModuleType) -> None:
@@ -192,4 +192,4 @@ def route(adapter: Adapter) -> Route:
 
     on_import(INDEXER_MODULE, hook_methods)
     others = {"the scoring of DeepSeek-V4 and GLM-5.3-Flash": "their indexers are other classes"}
-    return Route([*map(_target, _METHODS)], others)
+    return Hooked([*map(_target, _METHODS)], others)

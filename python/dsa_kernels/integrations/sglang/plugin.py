@@ -7,7 +7,8 @@ from typing import Any
 
 from dsa_kernels.integrations.counts import logger
 from dsa_kernels.integrations.on_import import on_import
-from dsa_kernels.integrations.server import Route, Server
+from dsa_kernels.integrations.route import Hooked, Route
+from dsa_kernels.integrations.server import Server
 from dsa_kernels.integrations.sglang import indexer, plan, releases
 from dsa_kernels.integrations.sglang.replacements import MODULES, Module
 from dsa_kernels.integrations.source import Source
@@ -34,15 +35,15 @@ def _import_first(homes: list[str]) -> ModuleType | None:
     return None
 
 
-def _hook_module(ours: Module, source: Source, route: Route) -> None:
+def _hook_module(ours: Module, source: Source, hooked: Hooked) -> None:
     homes = releases.homes(ours.name)
     try:
         module = _import_first(homes)
     except Exception as error:  # One module's trouble must not cost the others their hooks.
-        route.left[" or ".join(homes)] = f"cannot be imported ({error!r})"
+        hooked.left[" or ".join(homes)] = f"cannot be imported ({error!r})"
         return
     if module is None:
-        route.left[homes[0]] = "not found"
+        hooked.left[homes[0]] = "not found"
         return
     for name, original in vars(module).items():
         target = f"{module.__name__}.{name}"
@@ -51,11 +52,32 @@ def _hook_module(ours: Module, source: Source, route: Route) -> None:
             # The sparse form calls one that we replace.
             is_topk = name.startswith("topk_transform") and name != "topk_transform_sparse"
             if is_topk and ours.family == "topk":
-                route.left[target] = "no equivalent"
+                hooked.left[target] = "no equivalent"
         elif function is not plan.plan_topk_v2 or not releases.closest("plan", source).changed:
             hook = plan.PlanHook if function is plan.plan_topk_v2 else ours.hook
             _register(target, hook(target, ours.family, function, original, releases.RENAMED))
-            route.hooked.append(target)
+            hooked.functions.append(target)
+
+
+def _functions_of(family: str) -> Route:
+    def hook(source: Source) -> Hooked:
+        hooked = Hooked()
+        for module in MODULES:
+            if module.family == family:
+                _hook_module(module, source, hooked)
+        return hooked
+
+    return Route(hook, (family,), tried_on=None)
+
+
+def _hook_indexer(source: Source) -> Hooked:
+    return indexer.hook(releases.ADAPTERS[releases.closest("indexer", source).adapter])
+
+
+_ROUTES = {
+    "indexer": Route(_hook_indexer, ("indexer",), tried_on=("sm90",)),
+    **{module.family: _functions_of(module.family) for module in MODULES},
+}
 
 
 def _warn_of_ray(_: ModuleType) -> None:
@@ -71,7 +93,7 @@ class SGLang(Server):
     package = "sglang"
     entry_group = "sglang.srt.plugins"
     allowlist = "SGLANG_PLUGINS"
-    families = tuple(dict.fromkeys(["indexer", *(module.family for module in MODULES)]))
+    routes = _ROUTES
     seam = "sglang.srt.distributed.parallel_state:initialize_model_parallel"
 
     def allows(self, plugin: str, allowlist: str) -> bool:
@@ -86,15 +108,6 @@ class SGLang(Server):
             for route, title in _PRIVATE_ROUTES.items()
             if (difference := releases.closest(route, source).difference)
         }
-
-    def route(self, family: str, source: Source) -> Route:
-        if family == "indexer":
-            return indexer.route(releases.ADAPTERS[releases.closest(family, source).adapter])
-        route = Route()
-        for module in MODULES:
-            if module.family == family:
-                _hook_module(module, source, route)
-        return route
 
     def call_after_seam(self, function: Callable[[], None]) -> None:
         _register(self.seam.replace(":", "."), lambda *_, **__: function(), "AFTER")

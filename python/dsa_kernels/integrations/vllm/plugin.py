@@ -13,7 +13,8 @@ import torch
 from dsa_kernels.integrations.counts import logger
 from dsa_kernels.integrations.hook import Hook, override_op
 from dsa_kernels.integrations.on_import import on_import
-from dsa_kernels.integrations.server import Route, Server
+from dsa_kernels.integrations.route import Hooked, Route
+from dsa_kernels.integrations.server import Server
 from dsa_kernels.integrations.source import Source
 from dsa_kernels.integrations.vllm import bypasses, topk
 
@@ -25,25 +26,25 @@ def _override(qualified: str, read: Callable[..., topk.Selection]) -> None:
     _overrides.append(override_op(hook, stand_in=lambda *args: read(*args).run_reference()))
 
 
-def _route_topk() -> Route:
+def _hook_topk(_: Source) -> Hooked:
     # The kernel that is registered last wins, so vLLM's library must load first.
     importlib.import_module("vllm.platforms").current_platform.import_kernels()
-    route = Route()
+    hooked = Hooked()
     for name, read in topk.OPS.items():
         qualified, op = f"_C::{name}", getattr(torch.ops._C, name, None)
         if op is None:
-            route.left[qualified] = "not found"
+            hooked.left[qualified] = "not found"
         elif [a.name for a in op.default._schema.arguments] != [
             *inspect.signature(read).parameters
         ]:
-            route.left[qualified] = "its arguments differ"
+            hooked.left[qualified] = "its arguments differ"
         else:
             _override(qualified, read)
-            route.hooked.append(qualified)
-    return route
+            hooked.functions.append(qualified)
+    return hooked
 
 
-_ROUTES = {"topk": _route_topk}
+_ROUTES = {"topk": Route(_hook_topk, ("topk",), tried_on=None)}
 
 
 class VLLM(Server):
@@ -51,15 +52,12 @@ class VLLM(Server):
     package = "vllm"
     entry_group = "vllm.general_plugins"
     allowlist = "VLLM_PLUGINS"
-    families = tuple(_ROUTES)
+    routes = _ROUTES
     seam = "vllm.distributed.parallel_state:initialize_model_parallel"
 
     def allows(self, plugin: str, allowlist: str) -> bool:
         """vLLM strips no name, and takes an empty list to allow nothing."""
         return plugin in allowlist.split(",")
-
-    def route(self, family: str, source: Source) -> Route:
-        return _ROUTES[family]()
 
     def call_after_seam(self, function: Callable[[], None]) -> None:
         """Workers reach the seam through another function of its module."""
