@@ -5,7 +5,6 @@ here reads a value on the device, so a captured call replays as the lengths and 
 """
 
 import functools
-import inspect
 import sys
 from types import ModuleType
 from typing import Any
@@ -15,8 +14,9 @@ from torch import Tensor
 
 from dsa_kernels._families.indexer.functions import indexer_topk
 from dsa_kernels._runtime.errors import UnsupportedError
-from dsa_kernels.integrations.hook import Function, Hook
+from dsa_kernels.integrations.hook import Function
 from dsa_kernels.integrations.on_import import on_import
+from dsa_kernels.integrations.private_hook import replace
 from dsa_kernels.integrations.route import Hooked
 from dsa_kernels.integrations.sglang.releases.adapter import (
     INDEXER_MODULE,
@@ -24,7 +24,6 @@ from dsa_kernels.integrations.sglang.releases.adapter import (
     Adapter,
     Scoring,
 )
-from dsa_kernels.integrations.worker import WORKER
 
 # Kept on SGLang's `DSAMetadata`, which lives as long as the step or graph that reads it.
 _REQUEST_BOUNDS = "_dsa_kernels_cu_seqlens_q"
@@ -159,36 +158,12 @@ def _target(name: str) -> str:
     return f"{INDEXER_MODULE}.Indexer.{name}"
 
 
-class _MethodHook(Hook):
-    def understands(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        return True  # The method's parameters are part of the code that was checked.
-
-
-def _hook_method(adapter: Adapter, owner: type, name: str) -> None:
-    original = getattr(owner, name)
-    parameters = list(inspect.signature(original).parameters)
-
-    def ours(*args: Any, **kwargs: Any) -> Any:
-        return _METHODS[name](adapter, **dict(zip(parameters, args, strict=False)), **kwargs)
-
-    # The compiler cannot trace SGLang's DeepGEMM calls either, and must not trace our state.
-    hook = torch.compiler.disable(_MethodHook(_target(name), "indexer", ours).__call__)  # type: ignore[no-untyped-call]
-
-    @functools.wraps(original)
-    def method(*args: Any, **kwargs: Any) -> Any:
-        if "indexer" in WORKER.left:  # Then it can be traced as far as it could without us.
-            return original(*args, **kwargs)
-        return hook(original, *args, **kwargs)
-
-    setattr(owner, name, method)
-
-
 def hook(adapter: Adapter) -> Hooked:
     """The methods are hooked once SGLang imports them."""
 
     def hook_methods(module: ModuleType) -> None:
-        for name in _METHODS:
-            _hook_method(adapter, module.Indexer, name)
+        for name, ours in _METHODS.items():
+            replace(module.Indexer, _target(name), "indexer", functools.partial(ours, adapter))
 
     on_import(INDEXER_MODULE, hook_methods)
     others = {"the scoring of DeepSeek-V4 and GLM-5.3-Flash": "their indexers are other classes"}
