@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from build_scripts import record_sglang
+from build_scripts import record_release
 from dsa_kernels.integrations.function_hook import FunctionHook
 from dsa_kernels.integrations.sglang import plan, releases
 from dsa_kernels.integrations.sglang.plugin import SERVER
@@ -135,8 +135,8 @@ def test_a_route_is_taken_exactly_where_it_was_checked(installed):
     for route, checked in RECORD.items():
         assert (not releases.closest(route, source).changed) == (release in checked)
         if release in checked:  # The record has every part that its adapter lists today.
-            assert checked[release] == record_sglang.entry(
-                source, route, checked[release]["adapter"]
+            assert checked[release] == record_release.entry(
+                releases, source, route, checked[release]["adapter"]
             )
 
     (kernels,) = source.folder.rglob("topk_v2.cuh")
@@ -149,7 +149,7 @@ def test_one_command_records_a_release(tmp_path):
     record = tmp_path / "record.json"
     record.write_text("{}")
     options = ["--indexer", "0.5.16", "--record", str(record)]
-    record_sglang.main([wheel_of("0.5.16").filename, *options])
+    record_release.main([wheel_of("0.5.16").filename, *options])
     assert json.loads(record.read_text()) == {"indexer": {"0.5.16": RECORD["indexer"]["0.5.16"]}}
     with pytest.raises(SystemExit, match=r"needs an adapter of its own.*_get_topk_paged"):
-        record_sglang.main([wheel_of("0.5.12").filename, *options])
+        record_release.main([wheel_of("0.5.12").filename, *options])
