@@ -1,5 +1,25 @@
 // How many blocks to launch, and in what clusters. It depends on the shapes and the device alone,
 // because the host never knows the lengths.
+//
+// So most launches lose on some batch. One is kept only if it gains 5% on a batch that servers
+// send. These are the time without it over the time with it, on an H100, for normal fp32 scores and
+// k = 2048. Decode is timed in a layer, by default in a buffer 128K wide, and prefill in a loop.
+//
+//   Launch                           In its place      Gains most            Gains least
+//   The lean kernel, to 16K wide     The usual kernel  1.48 prefill 2048x4K  0.98 prefill 4096x16K
+//   A block a row, to 12K wide       Clusters          1.22 128x8K in 8K     1.04 8x8K in 8K
+//     over 132 rows, to 32K wide     Stragglers        1.23 256x8K in 32K    1.16 256x32K in 32K
+//     over 512 rows                  Stragglers        1.09 prefill 1024x64K 0.85 packed extends
+//   Clusters of 16, to 7 rows        Clusters of 8     1.37 1x1M             0.95 1x32K
+//   Clusters of 8, to 30 rows        The schedule      1.12 8x8K             1.01 24x8K
+//   The schedule, to 120 rows        Clusters of 2     1.76 63x8K+128K       0.84 64x32K
+//   Clusters of 2, to 132 rows       Stragglers        1.30 128x32K          0.65 127x8K+128K
+//   Stragglers                       A block a row     4.27 255x8K+1M        0.85 256x8K
+//     a third launch, over 264 rows  The second        1.14 384x8K           0.98 512x32K
+//   Parts, with clusters off         A block a row     3.46 1x1M             0.81 8x8K
+//
+// With clusters no row is split into parts. That would lose up to 1M scores, the longest context
+// that servers send, and gain 1.07 at 2M and 3.0 at 16M.
 #pragma once
 
 #include "kernels/topk/tuning.h"

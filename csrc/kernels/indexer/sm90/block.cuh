@@ -34,7 +34,8 @@ inline constexpr int kBarrierInitializer = 2;  // Of `loaders_assigned`.
 inline constexpr int kPagePrefetchers = 2;
 
 // With `kIsDecode` every tile is one row. Such a block leaves room on its multiprocessor for one of
-// top-k's, which can then start early. The other kind takes every register.
+// top-k's, which can then start early. The other kind takes every register: with narrower teams
+// it would leave room too, but be no faster with 32 heads, and slower with 64.
 template <int kHeadCount, bool kIsDecodeOnly>
 struct alignas(kSwizzleBytes) BlockMemory {
   static constexpr int kHeads = kHeadCount;

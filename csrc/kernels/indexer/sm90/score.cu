@@ -44,9 +44,10 @@ void indexer_score(const __grid_constant__ Launch launch) {
   clear_assignment(chunk, memory);
   __syncthreads();
   wait_for_prior_kernels();
-  release_next_kernel();
+  release_next_kernel();  // This early costs a little in a loop, and saves more in a layer.
   if (table_line) prefetch(table_line);
   if (early.entry && is_elected()) {
+    // Asking for page -1 would be harmless, but it slows the smallest calls.
     if (const int32_t page = early.look_up(); page >= 0) prefetch_box(launch.pages, page);
   }
   segments.assign(warp == kPageLoader || warp == kQueryLoader);
