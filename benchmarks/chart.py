@@ -1,4 +1,4 @@
-"""The README's chart: our top-k against the fastest peer that was right, case by case."""
+"""The chart of docs/benchmarks.md: our top-k against the fastest peer that was right."""
 
 from collections.abc import Sequence
 from pathlib import Path

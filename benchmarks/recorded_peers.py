@@ -1,7 +1,8 @@
 """Times of the top-k kernels that write positions and that this benchmark cannot install.
 
-They were measured by the layer method, and two runs agreed within 1 microsecond. docs/benchmarks.md
-says how each was built.
+They were measured by the layer method, and two runs agreed within 1 microsecond. They are
+vLLM 0.35.0's default dispatch; TensorRT-LLM's GVR v2 from FlashInfer 0.7.8, compiled for sm_90a and
+132 multiprocessors; and a transcription of Tencent's HPC-ops.
 """
 
 from benchmarks.results import Result
