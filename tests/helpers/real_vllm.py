@@ -7,10 +7,13 @@ their output with MARK, so that a test can tell whose kernel ran.
 import functools
 import os
 from pathlib import Path
+from unittest import mock
 
 import torch
 from vllm import plugins
 from vllm.platforms import current_platform
+
+from dsa_kernels.integrations.worker import WORKER
 
 MARK = -7
 SCHEMAS = Path(os.environ["DSA_TEST_VLLM"], "schemas.txt").read_text().splitlines()
@@ -37,3 +40,11 @@ def load(schemas=SCHEMAS, has_kernels=True):
     current_platform.import_kernels = import_kernels
     plugins.load_general_plugins()
     import_kernels()
+
+
+@functools.cache
+def load_with_untried_routes():
+    """For the tests that share a process. Those that it starts do not inherit the switch."""
+    with mock.patch.dict(os.environ, DSA_KERNELS_UNTRIED="on"):
+        load()
+        WORKER.check()

@@ -1,1 +1,1 @@
-"""vLLM: its top-k ops' signatures, and our plugin for it."""
+"""vLLM: our plugin for it, and a module for each of its routes."""

@@ -6,6 +6,8 @@ from contextlib import suppress
 
 import torch
 
+from dsa_kernels.integrations.worker import WORKER
+
 _BACKENDS_THAT_CALL_THE_OPS = ("auto", "cooperative", "persistent", "per_row")
 
 # vLLM's own test for each, and what then happens. A release may lack a test, and its case with it.
@@ -35,7 +37,9 @@ def in_this_worker() -> Iterator[str]:
     with suppress(Exception):
         if (backend := _backend_of_decode()) not in _BACKENDS_THAT_CALL_THE_OPS:
             yield f"decode selects with sparse_indexer_topk_backend={backend}"
-    tests = _ROCM_TESTS if torch.version.hip else _CUDA_TESTS if torch.version.cuda else {}
+    tests = _CUDA_TESTS if torch.version.cuda else {}
+    if torch.version.hip and "indexer" in WORKER.left:  # Or we select, and AITER is not asked.
+        tests = _ROCM_TESTS
     for test, consequence in tests.items():
         with suppress(Exception):
             if pkgutil.resolve_name(test)():

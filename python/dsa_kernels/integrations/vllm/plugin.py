@@ -1,4 +1,4 @@
-"""Routes vLLM's top-k ops to our kernels. vLLM loads this through `vllm.general_plugins`."""
+"""Our routes in vLLM, which loads this through `vllm.general_plugins`."""
 
 import functools
 import importlib
@@ -16,7 +16,14 @@ from dsa_kernels.integrations.on_import import on_import
 from dsa_kernels.integrations.route import Hooked, Route
 from dsa_kernels.integrations.server import Server
 from dsa_kernels.integrations.source import Source
-from dsa_kernels.integrations.vllm import bypasses, topk
+from dsa_kernels.integrations.vllm import (
+    attention,
+    bypasses,
+    deterministic_mode,
+    indexer,
+    releases,
+    topk,
+)
 
 _overrides: list[torch.library.Library] = []
 
@@ -44,7 +51,15 @@ def _hook_topk(_: Source) -> Hooked:
     return hooked
 
 
-_ROUTES = {"topk": Route(_hook_topk, ("topk",), tried_on=None)}
+_PRIVATE_ROUTES = {
+    "indexer": Route(lambda _: indexer.hook("indexer"), ("indexer",), tried_on=()),
+    "v4_indexer": Route(lambda _: indexer.hook("v4_indexer"), ("indexer",), tried_on=()),
+    "attention": Route(lambda _: attention.hook(), ("attention",), tried_on=()),
+    "deterministic_mode": Route(
+        lambda _: deterministic_mode.hook(), ("indexer", "attention"), tried_on=()
+    ),
+}
+_ROUTES = {"topk": Route(_hook_topk, ("topk",), tried_on=None), **_PRIVATE_ROUTES}
 
 
 class VLLM(Server):
@@ -58,6 +73,14 @@ class VLLM(Server):
     def allows(self, plugin: str, allowlist: str) -> bool:
         """vLLM strips no name, and takes an empty list to allow nothing."""
         return plugin in allowlist.split(",")
+
+    def left_for_its_code(self, source: Source) -> dict[str, str]:
+        """Every process asks, so the code of a route that waits is not read."""
+        return {
+            name: difference
+            for name, route in _PRIVATE_ROUTES.items()
+            if not route.why_waiting() and (difference := releases.closest(name, source).difference)
+        }
 
     def call_after_seam(self, function: Callable[[], None]) -> None:
         """Workers reach the seam through another function of its module."""

@@ -1,6 +1,24 @@
 """These tests need a real vLLM on the path, so only run.sh, which sets that up, collects them."""
 
+import json
 import os
+from pathlib import Path
 
-if "DSA_TEST_VLLM" not in os.environ:
+import pytest
+
+from dsa_kernels.integrations.vllm import releases
+
+FOLDER = os.environ.get("DSA_TEST_VLLM")
+if FOLDER is None:
     collect_ignore_glob = ["test_*.py"]
+elif Path(FOLDER).name not in json.loads(releases.RECORD.read_text())["indexer"]:
+    # Another release gets only our top-k.
+    collect_ignore_glob = ["*_indexer.py", "*_attention.py", "*_mode.py", "*_record.py"]
+
+
+@pytest.fixture(scope="session")
+def worker(tmp_path_factory):
+    from helpers import vllm_layers
+
+    with vllm_layers.worker(f"file://{tmp_path_factory.mktemp('worker')}/store"):
+        yield

@@ -11,7 +11,7 @@ from dsa_kernels import reference
 from dsa_kernels.integrations.counts import logger
 from helpers import real_vllm
 
-real_vllm.load()
+real_vllm.load_with_untried_routes()
 layer = importlib.import_module("vllm.model_executor.layers.indexer_topk")
 
 K, WIDTH = 512, 3000

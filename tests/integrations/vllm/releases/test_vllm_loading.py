@@ -48,6 +48,9 @@ def test_replaces_the_four_ops_without_starting_cuda_and_logs_its_counts():
     assert "_C::persistent_topk: 1 taken, 0 handed back" in output
     assert "_C::cooperative_topk: never called" in output
     assert "\n  but " not in output
+    waiting = "indexer, v4_indexer, attention, deterministic_mode: it has not run in a real engine"
+    assert f"left {waiting}" in output
+    assert f"but not {waiting}" in output
 
 
 @pytest.mark.parametrize(
@@ -61,14 +64,20 @@ def test_a_setting_can_turn_it_off_but_not_stop_the_server(variable, value, is_l
     assert ("vLLM keeps its own kernels" in output) == is_logged
 
 
-def test_leaves_an_op_that_is_missing_or_has_changed():
+def test_a_library_that_lacks_an_op_or_a_kernel_or_has_changed_one():
     output = run(
-        "load([s.replace('rowEnds', 'rowLengths') for s in SCHEMAS if 'cooperative' not in s])",
-        "assert not hasattr(torch.ops._C, 'cooperative_topk')",
+        "few = [s.replace('rowEnds', 'rowLengths') for s in SCHEMAS if 'cooperative' not in s]\n"
+        "load(few, has_kernels=False)",
+        "assert not hasattr(torch.ops._C, 'cooperative_topk')\n"
+        "scores, out = torch.arange(5000.0)[None], torch.zeros(1, 4096, dtype=torch.int32)\n"
+        "for _ in range(2):\n"
+        "    torch.ops._C.top_k_per_row_decode(scores, 1, lengths + 4997, out, 1, 5000, 1, 4096)\n"
+        "assert out[0].tolist() == list(range(904, 5000))",
     )
     assert "left _C::cooperative_topk: not found" in output
     assert "left _C::top_k_per_row_prefill: its arguments differ" in output
     assert OURS in output
+    assert output.count("gets calls like this: k must be from 1 to 2048") == 1
 
 
 def test_does_nothing_without_vllms_library_and_survives_a_failure():
@@ -78,22 +87,11 @@ def test_does_nothing_without_vllms_library_and_survives_a_failure():
         "current_platform.import_kernels = lambda: 1 / 0\n"
         "register.__wrapped__()",
     )
-    assert set(re.findall(r"left _C::(\w+): not found", output)) == OPS
+    (missing,) = re.findall(r"left (.*): not found", output)
+    assert set(missing.split(", ")) == {f"_C::{op}" for op in OPS}
     assert "selected" not in output
     assert "the plugin failed" in output
     assert "ZeroDivisionError" in output
-
-
-def test_a_large_k_is_right_where_vllm_has_no_kernel():
-    output = run(
-        "load(has_kernels=False)",
-        "scores, out = torch.arange(5000.0)[None], torch.zeros(1, 4096, dtype=torch.int32)\n"
-        "for _ in range(2):\n"
-        "    torch.ops._C.top_k_per_row_decode(scores, 1, lengths + 4997, out, 1, 5000, 1, 4096)\n"
-        "assert out[0].tolist() == list(range(904, 5000))",
-    )
-    assert OURS in output
-    assert output.count("gets calls like this: k must be from 1 to 2048") == 1
 
 
 def test_says_when_aiter_takes_the_calls():
