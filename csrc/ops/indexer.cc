@@ -15,7 +15,7 @@ using namespace ::dsa::indexer;
 constexpr int kHeadCounts[] = {8, 16, 32, 64};
 
 struct IndexerCall {
-  Argument q, weights, cache, table, lengths, cu_seqlens_q, offsets, out;
+  Argument q, weights, cache, table, lengths, cu_seqlens_q, offsets, out, out_positions;
   IndexForms index_forms;
 
   IndexerCall(const Tensor& q, const Tensor& weights, const Tensor& cache, const Tensor& page_table,
@@ -106,18 +106,19 @@ void read_forced_tokens(int64_t sink_tokens, int64_t local_tokens, int32_t k, In
 }
 
 template <class Element>
-::dsa::topk::Output<Element> output(const IndexerCall& call, ScalarType type, int64_t columns,
-                                    const char* meaning) {
-  call.out.require_device_of(call.q);
-  call.out.require_shape({call.q.size(0), columns}, meaning);
-  call.out.require_dtype(type);
-  call.out.require_dense_rows_apart();
-  return {call.out.data<Element>(), call.out.stride(0)};
+::dsa::topk::Output<Element> output(const Argument& out, const Argument& q, ScalarType type,
+                                    int64_t columns, const char* meaning) {
+  if (!out) return {};
+  out.require_device_of(q);
+  out.require_shape({q.size(0), columns}, meaning);
+  out.require_dtype(type);
+  out.require_dense_rows_apart();
+  return {out.data<Element>(), out.stride(0)};
 }
 
 void run(const IndexerCall& call, Params& params) {
   require_apart(call.q, call.weights, call.cache, call.table, call.lengths, call.cu_seqlens_q,
-                call.offsets, call.out);
+                call.offsets, call.out, call.out_positions);
   if (!call.out) params.inputs.rows = 0;
   on_device_of(call.q, [&](auto& device) {
     if (params.inputs.rows == 0) return device.run(params);  // It may still refuse the device.
@@ -139,10 +140,8 @@ void indexer_scores(const Tensor& q, const Tensor& weights, const Tensor& cache,
   Params params;
   params.inputs = read_inputs(call, tiled);
   params.pads_scores = pads;
-  if (call.out) {
-    params.scores = output<float>(call, ScalarType::Float, params.inputs.width(),
-                                  "q's rows, and a page's keys for each column of page_table");
-  }
+  params.scores = output<float>(call.out, call.q, ScalarType::Float, params.inputs.width(),
+                                "q's rows, and a page's keys for each column of page_table");
   run(call, params);
 }
 
@@ -150,9 +149,11 @@ void indexer_topk(const Tensor& q, const Tensor& weights, const Tensor& cache,
                   const Tensor& page_table, const Tensor& lengths,
                   const OptionalTensor& cu_seqlens_q, const OptionalTensor& offsets, bool slots,
                   int64_t sink_tokens, int64_t local_tokens, const OptionalTensor& out,
-                  std::optional<int64_t> scratch_bytes, bool tiled, bool before_conversion) {
+                  std::optional<int64_t> scratch_bytes, bool tiled,
+                  const OptionalTensor& out_positions, bool before_conversion) {
   IndexerCall call(q, weights, cache, page_table, lengths, cu_seqlens_q, out, before_conversion);
   call.offsets = {"offsets", offsets};
+  call.out_positions = {"out_positions", out_positions, Access::kWrite};
   Params params;
   params.inputs = read_inputs(call, tiled);
   params.scratch_bytes = scratch_bytes.value_or(INT64_MAX);
@@ -163,7 +164,10 @@ void indexer_topk(const Tensor& q, const Tensor& weights, const Tensor& cache,
   if (call.out) {
     call.out.require_dimensions(2);
     params.k = require_k_columns(call.out);
-    params.winners = output<int32_t>(call, ScalarType::Int, params.k, "q's rows, and k");
+    params.winners =
+        output<int32_t>(call.out, call.q, ScalarType::Int, params.k, "q's rows, and k");
+    params.positions =
+        output<int32_t>(call.out_positions, call.q, ScalarType::Int, params.k, "q's rows, and k");
   }
   read_forced_tokens(sink_tokens, local_tokens, call.out ? params.k : ::dsa::topk::kMaxK,
                      params.inputs);

@@ -13,6 +13,7 @@ void indexer_topk(const Tensor& q, const Tensor& weights, const Tensor& cache,
                   const Tensor& page_table, const Tensor& lengths,
                   const OptionalTensor& cu_seqlens_q, const OptionalTensor& offsets, bool slots,
                   int64_t sink_tokens, int64_t local_tokens, const OptionalTensor& out,
-                  std::optional<int64_t> scratch_bytes, bool tiled, bool before_conversion);
+                  std::optional<int64_t> scratch_bytes, bool tiled,
+                  const OptionalTensor& out_positions, bool before_conversion);
 
 }  // namespace dsa::ops

@@ -159,6 +159,21 @@ def test_any_limit_on_scratch(device, rows):
         assert torch.equal(winners, form.topk(K, reference, slots=True, local_tokens=2))
 
 
+@pytest.mark.parametrize("rows", [3, 100])
+def test_positions_beside_the_slots(device, rows):
+    batch = make_batch([(11, 300), (1, 100), (2, 5)], 32, device)
+    limit = rows * batch.page_table.shape[1] * 64 * 4
+    padded = torch.full((14, K + 3), 7, dtype=torch.int32, device=device)
+    options = {"slots": True, "local_tokens": 2}
+    slots = batch.topk(K, scratch_bytes=limit, out_positions=padded[:, :K], **options)
+    assert torch.equal(slots, batch.topk(K, reference, **options))
+    assert torch.equal(padded[:, :K], batch.topk(K, reference, local_tokens=2))
+    assert (padded[:, K:] == 7).all()
+    for wrong in (padded, padded[:, :K].long(), slots):
+        with pytest.raises(dsa_kernels.UnsupportedError, match="out_positions"):
+            batch.topk(K, out=slots, out_positions=wrong)
+
+
 def test_more_requests_than_a_chunk_goes_through(device):
     """Most have no rows."""
     few = make_batch([(2, 100 + 5 * index) for index in range(10)], 32, device)

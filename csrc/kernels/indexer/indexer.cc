@@ -51,6 +51,9 @@ topk::Params selection_of(const Params& params, const Chunk& chunk) {
   selection.forced_tail = params.inputs.local_tokens;
   selection.faults = params.faults.from_row(chunk.first_row);
   selection.out = {params.winners.row(chunk.first_row), params.winners.stride};
+  if (params.positions) {
+    selection.out_positions = {params.positions.row(chunk.first_row), params.positions.stride};
+  }
   selection.offsets = params.offsets ? params.offsets + chunk.first_row : nullptr;
   if (params.writes_slots) {
     selection.is_paged = true;

@@ -51,6 +51,7 @@ struct Params {
 
   int32_t k = 0;
   topk::Output<int32_t> winners;
+  topk::Output<int32_t> positions;  // Optional: the winners before slots or offsets.
   bool writes_slots = false;
   const int32_t* offsets = nullptr;  // [rows] or null: added to each position
   // The most that the scores in scratch may take, unless one row's are more.

@@ -106,6 +106,7 @@ def indexer_topk(
     scratch_bytes: int | None = None,
     layout: str = "plain",
     out: Tensor | None = None,
+    out_positions: Tensor | None = None,
 ) -> Tensor:
     """Selects each query's k best keys, and returns int32 `[rows, k]` in ascending position.
 
@@ -115,12 +116,14 @@ def indexer_topk(
     is padded with -1, and a row that no request holds is all -1.
 
     For a winner at position p, the result is p, or `p + offsets[r]`, or with `slots` its place in
-    the cache: `P * page + p % P`.
+    the cache: `P * page + p % P`. `out_positions`, int32 `[rows, k]`, receives p itself.
     """
     operands = {"q": q, "weights": weights, "cache": cache}
     required = {"page_table": page_table, "lengths": lengths}
     optional = {"cu_seqlens_q": cu_seqlens_q, "offsets": offsets}
-    require_tensors({**operands, **required}, {**optional, "out": out})
+    require_tensors(
+        {**operands, **required}, {**optional, "out": out, "out_positions": out_positions}
+    )
     require_k("k", k, out=out)
     options = (slots, sink_tokens, local_tokens)
     return _run(
@@ -129,7 +132,7 @@ def indexer_topk(
         {**required, **optional},
         options,
         out,
-        (scratch_bytes, is_tiled(layout)),
+        (scratch_bytes, is_tiled(layout), out_positions),
         k,
         torch.int32,
     )
