@@ -16,6 +16,7 @@ import torch
 from transformers import PretrainedConfig
 from triton.runtime import interpreter
 
+from dsa_kernels.integrations.worker import WORKER
 from helpers.real_sglang import IS_OLD
 
 K, PAGE, CONTEXT, REQUESTS, DRAFTS, HIDDEN, LAYERS = 32, 64, 384, 4, 3, 16, 2
@@ -94,6 +95,10 @@ def _quantise(x, *_):
     return (x / scales).to(torch.float8_e4m3fn), scales
 
 
+def _flash_mla_plan(cache_seqlens, **_):
+    return torch.ones(132, 8).int(), torch.ones(len(cache_seqlens) + 1).int()
+
+
 def _with_indexed_q(original):
     def method(*args, **kwargs):
         is_q = [getattr(each, "dtype", None) == torch.float8_e4m3fn for each in args]
@@ -108,16 +113,22 @@ def _with_indexed_q(original):
 class Server:
     """Four requests with shuffled pages and random cached keys."""
 
-    def __init__(self, heads, prefill_backend, config):
-        hf_config = PretrainedConfig(
+    def __init__(self, heads, prefill_backend, attention_heads, config):
+        self.config = hf_config = PretrainedConfig(
             architectures=["DeepseekV32ForCausalLM"],
             index_topk=K,
             num_hidden_layers=LAYERS,
             **config,
         )
+        pool_tokens = config.get("index_kpool", 1)
+        page, pooling = PAGE * pool_tokens, {}
+        if pool_tokens > 1:
+            pooling = {"index_kpool": pool_tokens, "index_kpool_compress": True}
+            pooling |= {"max_running_requests": REQUESTS, "tail_extra_slots": DRAFTS}
+        context = CONTEXT * pool_tokens
         self.pool = pools.DSATokenToKVPool(
-            size=REQUESTS * CONTEXT,
-            page_size=PAGE,
+            size=REQUESTS * context,
+            page_size=page,
             kv_lora_rank=512,
             dtype=torch.float8_e4m3fn,
             qk_rope_head_dim=64,
@@ -126,6 +137,7 @@ class Server:
             index_head_dim=128,
             enable_memory_saver=False,
             kv_cache_dim=656,
+            **pooling,
         )
         for layer in range(LAYERS):
             cache = self.pool.get_index_k_with_scale_buffer(layer)
@@ -133,21 +145,21 @@ class Server:
             cache[:, : PAGE * 128] = keys.flatten(1).view(torch.uint8)
             cache[:, PAGE * 128 :] = scales.flatten(1).view(torch.uint8)
         pages = 1 + torch.randperm(REQUESTS * CONTEXT // PAGE).view(REQUESTS, -1, 1)
-        self.slots = (pages * PAGE + torch.arange(PAGE)).flatten(1).int()
+        self.slots = (pages * page + torch.arange(page)).flatten(1).int()
         self.runner = SimpleNamespace(
             device="cpu",
-            page_size=PAGE,
+            page_size=page,
             server_args=runtime.get_server_args(),
             model_config=SimpleNamespace(
                 hf_config=hf_config,
-                context_len=CONTEXT,
-                num_attention_heads=128,
+                context_len=context,
+                num_attention_heads=attention_heads,
                 qk_nope_head_dim=128,
                 kv_lora_rank=512,
                 qk_rope_head_dim=64,
             ),
             token_to_kv_pool=self.pool,
-            req_to_token_pool=SimpleNamespace(req_to_token=self.slots, row_width=CONTEXT),
+            req_to_token_pool=SimpleNamespace(req_to_token=self.slots, row_width=context),
             hisparse_coordinator=None,
             kv_cache_dtype=torch.float8_e4m3fn,
             is_draft_worker=False,
@@ -195,8 +207,25 @@ class Server:
         batch.hidden = torch.randn(2, rows, HIDDEN)
         return batch
 
+    def eager(self, *arguments, **options):
+        batch = self.batch(*arguments, **options)
+        self.backend.init_forward_metadata(batch)
+        return batch
+
+    def for_graph(self, *arguments, in_capture=False):
+        batch = self.batch(*arguments)
+        self.backend.init_forward_metadata_out_graph(batch, in_capture=in_capture)
+        return batch
+
     def forward(self, batch):
         return self.indexer.forward_cuda(*batch.hidden, batch.positions, batch, 1)
+
+    def with_indexed_q(self):
+        """For a prefill that may go to SGLang's own scoring."""
+        ragged = indexers.Indexer._get_topk_ragged
+        if "indexer" in WORKER.left:
+            ragged = _with_indexed_q(ragged)
+        return mock.patch.object(indexers.Indexer, "_get_topk_ragged", ragged)
 
     @contextlib.contextmanager
     def without_our_scoring(self):
@@ -207,28 +236,33 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(heads=64, prefill_backend="flashmla_kv", **config):
+def serve(heads=64, prefill_backend="flashmla_kv", attention_heads=128, arguments=(), **config):
+    """`arguments` are the server's."""
     with contextlib.ExitStack() as stack:
 
         def patch(owner, name, value):
             stack.enter_context(mock.patch.object(owner, name, value, create=True))
 
+        arguments = {"dsa_decode_backend": "fa3"} | dict(arguments)
         stack.enter_context(
             runtime.get_context().override_server_args(
                 device="cpu",
                 speculative_num_draft_tokens=DRAFTS,
                 dsa_prefill_backend="flashmla_kv",
-                dsa_decode_backend="fa3",
+                **arguments,
             )
         )
         ranks = (
             {"attn_cp_size": 1} if IS_OLD else {"attn_dcp_rank": 0, "attn_tp_rank": 0, "tp_rank": 0}
         )
-        stack.enter_context(runtime.get_parallel().override(attn_tp_size=1, **ranks))
+        stack.enter_context(
+            runtime.get_parallel().override(attn_tp_size=arguments.get("tp_size", 1), **ranks)
+        )
         patch(indexers, "get_rope_wrapper", lambda *_, **__: lambda positions, q, k: (q, k))
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         patch(torch.cuda, "get_device_capability", lambda *_: (9, 0))
-        server = Server(heads, prefill_backend, config)
+        server = Server(heads, prefill_backend, attention_heads, config)
+        server.patch = patch
 
         # From here on, SGLang takes its branches for CUDA.
         patch(indexers, "_is_cuda", True)
@@ -243,7 +277,11 @@ def serve(heads=64, prefill_backend="flashmla_kv", **config):
             patch(module, "deep_gemm", server.deep_gemm)
         sys.modules["deep_gemm"] = server.deep_gemm
         stack.callback(sys.modules.pop, "deep_gemm")
-        patch(server.backend, "_compute_flashmla_metadata", lambda *_, **__: None)
+        if IS_OLD:
+            patch(server.backend, "_compute_flashmla_metadata", lambda *_, **__: None)
+        else:
+            server.plan = mock.Mock(side_effect=_flash_mla_plan)
+            patch(type(server.backend), "_call_get_mla_metadata", server.plan)
         patch(indexers, "rotate_activation", lambda x: x)
         patch(indexers, "can_use_dsa_fused_store", lambda *_: False)
         quantiser = "attention.dsa.triton_kernel" if IS_OLD else "quantization.act_quant_triton"

@@ -42,6 +42,10 @@ class Hook:
                 result = self.call_ours(args, kwargs)
             except UnsupportedError as error:
                 reason = error.reason
+        if reason and self.route in WORKER.required:
+            raise RuntimeError(
+                f"dsa_kernels: deterministic mode needs our {self.name}, but {reason}"
+            )
         counts.count(self.name, reason)
         return reason is None, result
 

@@ -2,12 +2,41 @@
 
 import functools
 import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 import torch
 
+from dsa_kernels import _families
+from dsa_kernels._runtime.errors import UnsupportedError
 from dsa_kernels.integrations.hook import Function, Hook
+from dsa_kernels.integrations.on_import import on_import
+from dsa_kernels.integrations.route import Hooked
 from dsa_kernels.integrations.worker import WORKER
+
+# For a route that must know before its first step. A server has few forms, and asks in each layer.
+why_unsupported = functools.cache(_families.why_unsupported)
+
+
+def require_none(obstacles: Iterator[str]) -> None:
+    """Hands the call back for the first of these reasons."""
+    try:
+        obstacle = next(obstacles, None)
+    except AttributeError as error:  # The code that we replace is as checked, but the rest is not.
+        obstacle = f"a setting cannot be read: {error}"
+    if obstacle:
+        raise UnsupportedError(f"dsa_kernels: {obstacle}")
+
+
+@contextmanager
+def past_handing_back(switch: str) -> Iterator[None]:
+    """For calls made once the original could no longer do its job, so that a refusal is fatal."""
+    try:
+        yield
+    except UnsupportedError as refusal:
+        raise RuntimeError(f"{refusal}. Start the server with {switch}=off") from refusal
 
 
 class _PrivateHook(Hook):
@@ -37,3 +66,16 @@ def replace(owner: object, target: str, route: str, ours: Function) -> None:
         return hook(original, *args, **kwargs)
 
     setattr(owner, name, hooked)
+
+
+def replace_methods(owner: str, route: str, methods: Mapping[str, Function]) -> Hooked:
+    """Hooks methods of the class with that full name, once the server imports its module."""
+    home, _, name = owner.rpartition(".")
+    targets = {f"{owner}.{method}": ours for method, ours in methods.items()}
+
+    def replace_all(module: ModuleType) -> None:
+        for target, ours in targets.items():
+            replace(getattr(module, name), target, route, ours)
+
+    on_import(home, replace_all)
+    return Hooked(list(targets))

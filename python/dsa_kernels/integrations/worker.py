@@ -17,6 +17,8 @@ class Worker:
     def __init__(self) -> None:
         # The routes that stay the server's, each with the reason. Outside a server it is empty.
         self.left: dict[str, str] = {}
+        # The routes that may hand nothing back, because the server's deterministic mode is on.
+        self.required: frozenset[str] = frozenset()
         self.is_waiting = False
         self._server = ""
         self._routes: Mapping[str, Route] = {}

@@ -6,7 +6,6 @@ here reads a value on the device, so a captured call replays as the lengths and 
 
 import functools
 import sys
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -14,43 +13,41 @@ from torch import Tensor
 
 from dsa_kernels._families.indexer.functions import indexer_topk
 from dsa_kernels._runtime.errors import UnsupportedError
-from dsa_kernels.integrations.hook import Function
-from dsa_kernels.integrations.on_import import on_import
-from dsa_kernels.integrations.private_hook import replace
+from dsa_kernels.integrations import request_rows
+from dsa_kernels.integrations.private_hook import replace_methods, require_none
 from dsa_kernels.integrations.route import Hooked
+from dsa_kernels.integrations.sglang import row_split
 from dsa_kernels.integrations.sglang.releases.adapter import (
     INDEXER_MODULE,
     PAGE_SIZE,
+    UTILS_MODULE,
     Adapter,
     Scoring,
 )
 
-# Kept on SGLang's `DSAMetadata`, which lives as long as the step or graph that reads it.
-_REQUEST_BOUNDS = "_dsa_kernels_cu_seqlens_q"
 # SGLang sets no limit on fewer scores than this.
 _FEWEST_LIMITED_SCORES = 8_000_000
+
+
+def layout() -> str:
+    """Of the pages of every indexer. This is how SGLang tells AITER."""
+    return "tiled" if sys.modules[UTILS_MODULE].aiter_can_use_preshuffle_paged_mqa() else "plain"
+
+
+def by_request(table: Tensor, rows: int, metadata: Any) -> tuple[Tensor, Tensor | None]:
+    """In decode, verify and draft-extend, SGLang has a table row for each query."""
+    requests = metadata.get_seqlens_int32().shape[0]
+    if table.shape[0] != rows or rows % max(requests, 1):
+        raise UnsupportedError("dsa_kernels: the page table does not have a row for each query")
+    return request_rows.of_even_requests(table, requests)
 
 
 def _require_support(adapter: Adapter, indexer: Any, batch: Any, metadata: Any) -> None:
     sglang = sys.modules[INDEXER_MODULE]
     backend, pool = sglang.get_attn_backend(), sglang.get_token_to_kv_pool()
-    call = Scoring(indexer, batch, metadata, backend, pool, sglang.envs)
-    try:
-        obstacle = next(adapter.indexer_obstacles(call), None)
-    except AttributeError as error:  # The code that we replace is as checked, but the rest is not.
-        obstacle = f"a setting cannot be read: {error}"
-    if obstacle:
-        raise UnsupportedError(f"dsa_kernels: {obstacle}")
-
-
-def _request_bounds(step: Any, rows: int, rows_each: int, device: torch.device) -> Tensor:
-    """Made once for all layers, and outside the graph when a warm-up precedes its capture."""
-    bounds: Tensor | None = vars(step).get(_REQUEST_BOUNDS)
-    if bounds is None:
-        bounds = torch.arange(0, rows + 1, rows_each, dtype=torch.int32, device=device)
-        if not (bounds.is_cuda and torch.cuda.is_current_stream_capturing()):
-            vars(step)[_REQUEST_BOUNDS] = bounds
-    return bounds
+    require_none(
+        adapter.indexer_obstacles(Scoring(indexer, batch, metadata, backend, pool, sglang.envs))
+    )
 
 
 def _scratch_bytes(indexer: Any, q: Tensor, page_table: Tensor) -> int | None:
@@ -73,6 +70,7 @@ def _select(
     cu_seqlens_q: Tensor | None,
     topk_result: Tensor | None = None,
     scratch_bytes: int | None = None,
+    split: row_split.Split | None = None,
 ) -> Tensor:
     """Rows of q past the lengths are padding: -1 in a new result, and left alone in a given one."""
     sglang = sys.modules[INDEXER_MODULE]
@@ -86,23 +84,29 @@ def _select(
     out = topk_result
     if out is None:
         out = q.new_empty((q.shape[0], indexer.index_topk), dtype=torch.int32)
+    mine = slice(rows)
+    if split:
+        mine, cu_seqlens_q = split.mine, split.my_bounds(cu_seqlens_q)
     if rows:
         indexer_topk(
-            q[:rows],
-            weights[:rows].squeeze(-1),
+            q[mine],
+            weights[mine].squeeze(-1),
             # This also waits for a layer that is still being loaded from the host.
             sglang.get_token_to_kv_pool().get_index_k_with_scale_buffer(layer_id),
             page_table,
-            lengths,
+            lengths[mine],
             indexer.index_topk,
             cu_seqlens_q=cu_seqlens_q,
             slots=is_mapped and not is_ragged,
-            offsets=offsets,
+            offsets=None if offsets is None else offsets[mine],
             sink_tokens=indexer.num_init_tokens,
             local_tokens=indexer.num_local_tokens,
             scratch_bytes=scratch_bytes,
-            out=out[:rows],
+            layout=layout(),
+            out=out[mine],
         )
+    if split:
+        split.gather(out[:rows])
     if topk_result is None and rows < q.shape[0]:
         out[rows:].fill_(-1)
     return out
@@ -120,16 +124,10 @@ def _paged(
     weights: Tensor,
     metadata: Any,
 ) -> Tensor:
-    """Decode, verify and draft-extend, for which SGLang has a table row for each query."""
+    """Decode, verify and draft-extend."""
     _require_support(adapter, self, forward_batch, metadata)
-    step, table, bounds = metadata.attn_metadata, metadata.get_page_table_64(), None
-    rows, requests = table.shape[0], metadata.get_seqlens_int32().shape[0]
-    if rows != metadata.get_seqlens_expanded().shape[0] or rows % max(requests, 1):
-        raise UnsupportedError("dsa_kernels: the page table does not have a row for each query")
-    if rows > requests:
-        # A request's drafts have copies of one row. As one request, they read its keys once.
-        table = table[:: rows // requests]
-        bounds = _request_bounds(step, rows, rows // requests, table.device)
+    rows = metadata.get_seqlens_expanded().shape[0]
+    table, bounds = by_request(metadata.get_page_table_64(), rows, metadata)
     return _select(self, layer_id, q_fp8, weights, metadata, table, bounds)
 
 
@@ -148,23 +146,13 @@ def _ragged(
     _require_support(adapter, self, forward_batch, metadata)
     table, bounds = metadata.get_page_table_64(), metadata.attn_metadata.cu_seqlens_q
     scratch = _scratch_bytes(self, q_fp8, table)
-    return _select(self, layer_id, q_fp8, weights, metadata, table, bounds, topk_result, scratch)
-
-
-_METHODS: dict[str, Function] = {"_get_topk_paged": _paged, "_get_topk_ragged": _ragged}
-
-
-def _target(name: str) -> str:
-    return f"{INDEXER_MODULE}.Indexer.{name}"
+    split = row_split.of(forward_batch, metadata.get_seqlens_expanded().shape[0])
+    return _select(
+        self, layer_id, q_fp8, weights, metadata, table, bounds, topk_result, scratch, split
+    )
 
 
 def hook(adapter: Adapter) -> Hooked:
-    """The methods are hooked once SGLang imports them."""
-
-    def hook_methods(module: ModuleType) -> None:
-        for name, ours in _METHODS.items():
-            replace(module.Indexer, _target(name), "indexer", functools.partial(ours, adapter))
-
-    on_import(INDEXER_MODULE, hook_methods)
-    others = {"the scoring of DeepSeek-V4 and GLM-5.3-Flash": "their indexers are other classes"}
-    return Hooked([*map(_target, _METHODS)], others)
+    methods = {"_get_topk_paged": _paged, "_get_topk_ragged": _ragged}
+    ours = {name: functools.partial(method, adapter) for name, method in methods.items()}
+    return replace_methods(f"{INDEXER_MODULE}.Indexer", "indexer", ours)

@@ -1,4 +1,4 @@
-"""Routes SGLang's indexer and its top-k, metadata copy and rotary functions to our kernels."""
+"""SGLang's routes to our kernels. SGLang loads this through `sglang.srt.plugins`."""
 
 import importlib
 from collections.abc import Callable
@@ -9,14 +9,21 @@ from dsa_kernels.integrations.counts import logger
 from dsa_kernels.integrations.on_import import on_import
 from dsa_kernels.integrations.route import Hooked, Route
 from dsa_kernels.integrations.server import Server
-from dsa_kernels.integrations.sglang import indexer, plan, releases
+from dsa_kernels.integrations.sglang import (
+    attention,
+    deterministic_mode,
+    indexer,
+    plan,
+    pooled_indexer,
+    releases,
+    row_split,
+    v4_indexer,
+)
 from dsa_kernels.integrations.sglang.replacements import MODULES, Module
 from dsa_kernels.integrations.source import Source
 
 _REGISTRY = "sglang.srt.plugins.hook_registry"
 _RAY_WORKER = "sglang.srt.ray.scheduler_actor"
-# What the log calls each route that relies on private code.
-_PRIVATE_ROUTES = {"indexer": "indexer", "plan": "the top-k plan"}
 
 
 def _register(target: str, hook: Callable[..., Any], kind: str = "AROUND") -> None:
@@ -77,6 +84,11 @@ def _hook_indexer(source: Source) -> Hooked:
 _ROUTES = {
     "indexer": Route(_hook_indexer, ("indexer",), tried_on=("sm90",)),
     **{module.family: _functions_of(module.family) for module in MODULES},
+    "attention": Route(attention.hook, ("attention",), tried_on=()),
+    "v4_indexer": Route(v4_indexer.hook, ("indexer",), tried_on=()),
+    "pooled_indexer": Route(pooled_indexer.hook, ("indexer",), tried_on=()),
+    "row_split": Route(row_split.hook, ("indexer",), tried_on=()),
+    "deterministic_mode": Route(deterministic_mode.hook, deterministic_mode.NEEDS, tried_on=()),
 }
 
 
@@ -103,9 +115,11 @@ class SGLang(Server):
         return None if source.text(_REGISTRY) else "it has no plugin hook, which came in 0.5.11"
 
     def left_for_its_code(self, source: Source) -> dict[str, str]:
+        private = [name for name in _ROUTES if name in releases.PRIVATE_ROUTES]
+        titles = {name: name for name in private if not _ROUTES[name].why_waiting()}
         return {
             title: difference
-            for route, title in _PRIVATE_ROUTES.items()
+            for route, title in (titles | {"plan": "the top-k plan"}).items()
             if (difference := releases.closest(route, source).difference)
         }
 

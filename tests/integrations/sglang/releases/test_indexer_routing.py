@@ -1,5 +1,6 @@
 """The routed `Indexer` against SGLang's own scoring, through its `forward_cuda`."""
 
+import sys
 from unittest import mock
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from dsa_kernels.integrations import counts
 from dsa_kernels.integrations.sglang import indexer as routing
 from dsa_kernels.integrations.sglang import releases
+from dsa_kernels.integrations.sglang.releases.adapter import UTILS_MODULE
 from helpers.ops_run import OpsRun
 from helpers.real_sglang import IS_OLD, RELEASE
 from helpers.sglang_indexer import DRAFTS, K, Mode, backends, contexts, indexers, serve
@@ -37,23 +39,11 @@ def check(server, batch):
     return ours
 
 
-def eager(server, *arguments, **options):
-    batch = server.batch(*arguments, **options)
-    server.backend.init_forward_metadata(batch)
-    return batch
-
-
-def for_graph(server, *arguments, in_capture=False):
-    batch = server.batch(*arguments)
-    server.backend.init_forward_metadata_out_graph(batch, in_capture=in_capture)
-    return batch
-
-
 @PAGED_MODES
 @pytest.mark.parametrize(("heads", "padding"), [(64, 0), (32, 2)])
 def test_decode_and_speculation(mode, heads, padding):
     with serve(heads) as server:
-        out = check(server, eager(server, mode, LENGTHS, padding=padding))
+        out = check(server, server.eager(mode, LENGTHS, padding=padding))
     assert (out[0] >= 64).all()
     assert (out[len(out) - padding :] == -1).all()
 
@@ -66,7 +56,7 @@ def test_decode_and_speculation(mode, heads, padding):
 )
 def test_prefill_and_extend(prefill_backend, lengths, new_tokens):
     with serve(32, prefill_backend) as server:
-        batch = eager(server, Mode.EXTEND, lengths, new_tokens, padding=3)
+        batch = server.eager(Mode.EXTEND, lengths, new_tokens, padding=3)
         method = server.backend.get_topk_transform_method(Mode.EXTEND)
         assert method.name == ("RAGGED" if prefill_backend == "flashmla_sparse" else "PAGED")
         assert (check(server, batch)[-3:] == -1).all()
@@ -76,14 +66,14 @@ def test_prefill_and_extend(prefill_backend, lengths, new_tokens):
 def test_positions_with_forced_tokens(mode):
     with serve(index_init_tokens=4, index_local_tokens=8) as server:
         server.backend.use_fused_topk = False
-        out = check(server, eager(server, mode, LENGTHS))
+        out = check(server, server.eager(mode, LENGTHS))
     assert out[DRAFTS - 1, :4].tolist() == [0, 1, 2, 3]
     assert out[DRAFTS - 1, -8:].tolist() == list(range(372, 380))
 
 
 def test_a_graphs_prefill_fills_the_front_of_its_buffer():
     with serve() as server:
-        batch = eager(server, Mode.EXTEND, LENGTHS, [5, 6, 2], padding=3)
+        batch = server.eager(Mode.EXTEND, LENGTHS, [5, 6, 2], padding=3)
         method = server.indexer._get_topk_ragged
         with mock.patch.object(server.indexer, "_get_topk_ragged", wraps=method) as spy:
             expected = server.forward(batch)
@@ -108,7 +98,7 @@ def test_a_large_prefill_keeps_to_sglangs_share_of_free_memory(fewest_limited, l
         mock.patch.object(routing, "indexer_topk", wraps=routing.indexer_topk) as spy,
     ):
         for _ in range(2):
-            check(server, eager(server, Mode.EXTEND, LENGTHS, [5, 66, 2]))
+            check(server, server.eager(Mode.EXTEND, LENGTHS, [5, 66, 2]))
     assert [call.kwargs["scratch_bytes"] for call in spy.call_args_list] == [limit] * 2
     assert free.call_count == bool(limit)
 
@@ -117,7 +107,7 @@ def test_a_large_prefill_keeps_to_sglangs_share_of_free_memory(fewest_limited, l
 def test_a_captured_call_is_right_after_sglang_refills_its_buffers(mode):
     """A graph keeps the tensors of its capture, and runs no Python again."""
     with serve() as server:
-        batch = for_graph(server, mode, [DRAFTS + 1] * 3, in_capture=True)
+        batch = server.for_graph(mode, [DRAFTS + 1] * 3, in_capture=True)
         with mock.patch.object(routing, "indexer_topk", wraps=routing.indexer_topk) as spy:
             server.forward(batch)
             (_, _, *captured), options = spy.call_args
@@ -125,7 +115,7 @@ def test_a_captured_call_is_right_after_sglang_refills_its_buffers(mode):
             # The last request is the padding of a smaller batch, whose length SGLang sets to 1.
             padding = DRAFTS + 1 if mode == Mode.TARGET_VERIFY else 1
             for lengths in (LENGTHS, [65, 300, padding]):
-                batch = for_graph(server, mode, lengths)
+                batch = server.for_graph(mode, lengths)
                 expected = check(server, batch)
                 spy(*spy.call_args.args[:2], *captured, **options)
                 assert torch.equal(options["out"], expected)
@@ -134,8 +124,8 @@ def test_a_captured_call_is_right_after_sglang_refills_its_buffers(mode):
 @PAGED_MODES
 def test_sglang_can_score_a_step_that_follows_ours(mode):
     with serve() as server:
-        server.forward(for_graph(server, mode, [DRAFTS + 1] * 3, in_capture=True))
-        batch = for_graph(server, mode, LENGTHS)
+        server.forward(server.for_graph(mode, [DRAFTS + 1] * 3, in_capture=True))
+        batch = server.for_graph(mode, LENGTHS)
         ours = server.forward(batch)
         # The fake DeepGEMM fails on a stale schedule.
         server.indexer.dsa_enable_prefill_cp = True
@@ -150,7 +140,7 @@ def test_each_of_four_draft_steps_is_right_after_the_multi_backend_copy():
         drafts.init_cuda_graph_state(3, 3)
         for backend in drafts.attn_backends:
             backend.init_forward_metadata_out_graph(server.batch(Mode.DECODE, [1] * 3), True)
-        batch = eager(server, Mode.DECODE, LENGTHS)
+        batch = server.eager(Mode.DECODE, LENGTHS)
         expected = check(server, batch)
         with OpsRun() as ops:
             drafts.init_forward_metadata_out_graph(batch)
@@ -189,8 +179,8 @@ UNCHECKED = [
     (change("backend", "hisparse_coordinator", object()), "HiSparse"),
     (change("indexer", "logits_with_pp_recv", True), "pipeline stage"),
     (
-        change("indexer", "paged_mqa_logits_backend", indexers.DSAPagedMQALogitsBackend.AITER),
-        "the scoring backend is aiter",
+        change("indexer", "paged_mqa_logits_backend", indexers.DSAPagedMQALogitsBackend.CUTEDSL),
+        "the scoring backend is cutedsl",
     ),
     (lambda server: delattr(server.indexer, "logits_with_pp_recv"), "a setting cannot be read"),
     (backend_named("flashinfer"), "the top-k backend is flashinfer"),
@@ -212,7 +202,7 @@ if not IS_OLD:
 @pytest.mark.parametrize(("apply", "reason"), UNCHECKED, ids=[reason for _, reason in UNCHECKED])
 def test_an_unchecked_configuration_is_refused(apply, reason):
     with serve() as server:
-        batch = eager(server, Mode.EXTEND, [40])
+        batch = server.eager(Mode.EXTEND, [40])
         apply(server)
         metadata = server.backend.get_indexer_metadata(1, batch)
         with pytest.raises(routing.UnsupportedError, match=reason):
@@ -224,7 +214,30 @@ def test_an_unchecked_configuration_is_refused(apply, reason):
 def test_a_refused_call_keeps_sglangs_scoring_and_our_topk():
     with serve(heads=16) as server, OpsRun() as ops:
         for _ in range(2):
-            server.forward(eager(server, Mode.DECODE, LENGTHS))
+            server.forward(server.eager(Mode.DECODE, LENGTHS))
     assert server.deep_gemm.scorings == 2
     assert ops.names == ["topk"] * 2
     assert handed_back("_get_topk_paged") == {"the indexer has 16 heads": 2}
+
+
+@pytest.mark.parametrize("mode", [Mode.TARGET_VERIFY, Mode.EXTEND])
+def test_on_rocm_we_read_the_pages_that_sglang_lays_out_for_aiter(mode):
+    """SGLang's own store fills them. Its scorer is AITER's, so the plain pages give the answer."""
+    store = "attention.dsa.index_buf_accessor" if IS_OLD else "kvcache.dsa_index_k_cache"
+    accessor = sys.modules[f"sglang.kernels.ops.{store}"]
+    with serve() as server:
+        batch = server.eager(mode, LENGTHS)
+        expected = server.forward(batch)
+        cache = server.pool.get_index_k_with_scale_buffer(1)
+        keys, scales = cache[:, : 64 * 128].clone(), cache[:, 64 * 128 :].clone()
+        server.patch(accessor, "_use_aiter_preshuffle", True)
+        server.patch(sys.modules[UTILS_MODULE], "aiter_can_use_preshuffle_paged_mqa", lambda: True)
+        server.indexer.paged_mqa_logits_backend = indexers.DSAPagedMQALogitsBackend.AITER
+        used = server.slots[batch.req_pool_indices].flatten().long()
+        fp8 = keys.reshape(-1, 128).view(torch.float8_e4m3fn)
+        server.pool.set_index_k_scale_buffer(
+            1, used, fp8[used], scales.view(torch.float32).flatten()[used]
+        )
+        assert not torch.equal(cache[:, : 64 * 128], keys)
+        assert torch.equal(server.forward(batch), expected)
+        assert server.deep_gemm.scorings == 0

@@ -34,6 +34,10 @@ JIT_FUNCTIONS = {
 INDEXER = "sglang.srt.layers.attention.dsa.dsa_indexer"
 METHODS = {f"{INDEXER}.Indexer._get_topk_{form}" for form in ("paged", "ragged")}
 SEAM = "sglang.srt.distributed.parallel_state.initialize_model_parallel"
+WAITING = (
+    "attention, v4_indexer, pooled_indexer, row_split, deterministic_mode: "
+    "it has not run in a real engine, so it waits for DSA_KERNELS_UNTRIED=on"
+)
 REPORT = """
 import sys, torch
 from helpers import real_sglang
@@ -56,6 +60,7 @@ class Loaded:
     """A lone process checks itself at its first call. That of rotary has a wrong position."""
 
     def __init__(self, first="", then="", path=(), **variables):
+        variables = {"DSA_KERNELS_UNTRIED": "off"} | variables
         process = run_python("-c", first + REPORT + then, path=[*path, ROOT / "tests"], **variables)
         self.printed, self.log = process.stdout, process.stderr
         self.patched = set(re.findall(r"^patched (.*)", self.printed, re.MULTILINE)) - {SEAM}
@@ -72,8 +77,9 @@ def test_replaces_and_logs_every_function_once():
     assert loaded.replaced == sorted(loaded.patched | METHODS)
     assert loaded.ops == ["topk", "rotary"]
     assert (f"left {TOPK}.topk_transform_kpool_v2" in loaded.log) != IS_OLD
+    assert f"left {WAITING}" in loaded.log
     assert "positions must be one of the 1 rows" in loaded.log
-    assert "but not" not in loaded.printed
+    assert re.findall("but not (.*)", loaded.printed) == [WAITING]
 
 
 @only_the_newest
@@ -110,7 +116,7 @@ def test_each_family_can_be_turned_off(families, word, op):
     assert METHODS.issubset(loaded.replaced) != ("INDEXER" in families)
     assert loaded.ops == [op]
     for family in families:
-        assert f"left {family.lower()}: DSA_KERNELS_{family}=off" in loaded.log
+        assert re.search(f"left .*{family.lower()}.*: DSA_KERNELS_{family}=off", loaded.log)
 
 
 @only_the_newest
@@ -158,7 +164,7 @@ def test_a_later_release_with_the_same_code_keeps_every_route(tmp_path):
     ]
     loaded = nightly(tmp_path, edits)
     assert loaded.replaced == sorted(WRAPPERS | JIT_FUNCTIONS | METHODS)
-    assert "but not" not in loaded.printed
+    assert re.findall("but not (.*)", loaded.printed) == [WAITING]
 
 
 @only_the_newest
@@ -203,6 +209,6 @@ torch.distributed.barrier()
 def test_a_kernel_that_is_wrong_on_one_rank_stays_sglangs_on_both(tmp_path):
     for output in run_ranks(WORKER, 2, tmp_path):
         assert "unchecked -7\nchecked -7 [[-1.0, 1.0]]" in output
-        assert "left topk: on rank 1, it failed the self-check on cpu" in output
+        assert re.search("left topk.*: on rank 1, it failed the self-check on cpu", output)
         assert "replaced sgl_kernel.rotary_embedding" in output
         assert "replaced sgl_kernel.fast_topk_v2" not in output

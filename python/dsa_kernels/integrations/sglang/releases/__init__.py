@@ -36,6 +36,7 @@ ADAPTERS = {
         },
     ),
 }
+PRIVATE_ROUTES = {route for each in ADAPTERS.values() for route in each.relies_on}
 RENAMED = {old: new for each in ADAPTERS.values() for old, new in each.renamed.items()}
 
 

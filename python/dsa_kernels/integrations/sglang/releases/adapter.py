@@ -7,8 +7,13 @@ from typing import Any, NamedTuple
 INDEXER_MODULE = "sglang.srt.layers.attention.dsa.dsa_indexer"
 BACKEND_MODULE = "sglang.srt.layers.attention.dsa_backend"
 TOPK_BACKEND_MODULE = "sglang.srt.layers.attention.dsa.dsa_topk_backend"
+UTILS_MODULE = "sglang.srt.layers.attention.dsa.utils"
+POOLED_MODULE = "sglang.srt.layers.attention.dsa.dsa_indexer_kpool"
+POOLED_KERNELS_MODULE = "sglang.srt.layers.attention.dsa.kpool_fp8_index"
+V4_MODULE = "sglang.srt.layers.attention.dsv4.indexer"
 POOL_MODULE = "sglang.srt.mem_cache.memory_pool"
 PAGE_SIZE = 64
+DEFAULT_SCORERS = ("deepgemm", "aiter")  # On NVIDIA and on ROCm.
 
 
 class Scoring(NamedTuple):
@@ -75,18 +80,18 @@ INDEXER_PARTS = (
 )
 
 
-def _is_exactly(value: object, module: str, name: str) -> bool:
+def is_exactly(value: object, module: str, name: str) -> bool:
     return (type(value).__module__, type(value).__name__) == (module, name)
 
 
 def shared_indexer_obstacles(call: Scoring) -> Iterator[str]:
     indexer, batch, metadata, backend, pool, _ = call
     # These come first, because another class may lack what the rest reads.
-    if not _is_exactly(indexer, INDEXER_MODULE, "Indexer"):
+    if not is_exactly(indexer, INDEXER_MODULE, "Indexer"):
         yield f"the indexer is a {type(indexer).__name__}"
-    if not _is_exactly(backend, BACKEND_MODULE, "DeepseekSparseAttnBackend"):
+    if not is_exactly(backend, BACKEND_MODULE, "DeepseekSparseAttnBackend"):
         yield f"the attention backend is a {type(backend).__name__}"
-    if not _is_exactly(pool, POOL_MODULE, "DSATokenToKVPool"):
+    if not is_exactly(pool, POOL_MODULE, "DSATokenToKVPool"):
         yield f"the cache is a {type(pool).__name__}"
     if type(metadata).__name__ != "DSAIndexerMetadata":
         yield f"the metadata is a {type(metadata).__name__}"
@@ -98,7 +103,7 @@ def shared_indexer_obstacles(call: Scoring) -> Iterator[str]:
         yield "context parallelism is on"
     if backend.hisparse_coordinator is not None:
         yield "HiSparse is on"
-    if indexer.paged_mqa_logits_backend.value != "deepgemm":
+    if indexer.paged_mqa_logits_backend.value not in DEFAULT_SCORERS:
         yield f"the scoring backend is {indexer.paged_mqa_logits_backend.value}"
     if not metadata.topk_backend.is_sgl_kernel():
         yield f"the top-k backend is {metadata.topk_backend.value}"

@@ -1,5 +1,6 @@
 """SGLang 1.0.1."""
 
+import sys
 from collections.abc import Iterator
 
 from dsa_kernels.integrations.sglang.releases import adapter
@@ -7,6 +8,11 @@ from dsa_kernels.integrations.sglang.releases.adapter import Adapter, Scoring, p
 
 _OPS = "sglang.kernels.ops.attention"
 _LAYERS = "sglang.srt.layers.attention"
+
+
+def has_a_choice_of_scorer() -> bool:
+    """On most other GPUs, the variables for a slower scorer are how SGLang runs at all."""
+    return bool(sys.modules["sglang.srt.runtime_context"].get_platform().is_sm90)
 
 
 def _indexer_obstacles(call: Scoring) -> Iterator[str]:
@@ -32,7 +38,7 @@ def _indexer_obstacles(call: Scoring) -> Iterator[str]:
     if (
         indexer.sampled_prefill_topk is not None
         or envs.SGLANG_DSA_INDEXER_BF16_LOGITS.get()
-        or envs.SGLANG_FP8_PAGED_MQA_LOGITS_TORCH.get()
+        or (envs.SGLANG_FP8_PAGED_MQA_LOGITS_TORCH.get() and has_a_choice_of_scorer())
     ):
         yield "an environment variable chooses another scorer"
 
@@ -51,7 +57,7 @@ _INDEXER_PARTS = (
     *parts(adapter.TOPK_BACKEND_MODULE, "_topk_transform_v2_packed", "_topk_transform_v2_ragged"),
     *parts(f"{_LAYERS}.dsa.dsa_indexer_metadata", "DSAIndexerMetadata"),
     *parts(
-        f"{_LAYERS}.dsa.utils",
+        adapter.UTILS_MODULE,
         "_use_torch_mqa_logits",
         "resolve_fp8_mqa_logits_fn",
         "resolve_fp8_paged_mqa_logits_fn",
@@ -62,6 +68,77 @@ _INDEXER_PARTS = (
         "deepgemm_paged_mqa_logits_native",
         "deepgemm_paged_mqa_logits_split",
     ),
+)
+
+_ROW_SPLIT_PARTS = (
+    *_INDEXER_PARTS,
+    *parts(adapter.UTILS_MODULE, "kv_balanced_row_bounds", "_extend_row_kv"),
+    "sglang.srt.distributed.parallel_state:GroupCoordinator.all_gatherv",
+)
+
+# The three methods that we replace, and all that reads what they return.
+_ATTENTION_PARTS = (
+    *parts(
+        adapter.BACKEND_MODULE,
+        *(
+            f"DeepseekSparseAttnBackend.{method}"
+            for method in (
+                "_compute_flashmla_metadata",
+                "_flashmla_kv_q",
+                "_forward_flashmla_kv",
+                "_apply_cuda_graph_metadata",
+                "forward_decode",
+                "forward_extend",
+            )
+        ),
+        "DeepseekSparseAttnMultiStepBackend._init_forward_metadata_replay",
+        "DSAFlashMLAMetadata",
+        "_plan_live_rows",
+    ),
+    f"{_LAYERS}.dsa.dsa_metadata_manager:DSAMetadataManagementMixin",
+    "sglang.kernels.ops.quantization.dsa_quant_k_cache:quantize_k_cache_separate",
+)
+
+_V4_PARTS = (
+    *parts(
+        adapter.V4_MODULE,
+        "C4IndexerBackendMixin",
+        "C4Indexer.compute_q",
+        "_aiter_fp8_paged_mqa_logits",
+    ),
+    f"{_LAYERS}.dsv4.metadata:PagedIndexerMetadata",
+)
+
+_POOLED_PARTS = (
+    *parts(
+        adapter.POOLED_MODULE,
+        "_should_fuse_kpool_topk",
+        "IndexerKPool._get_index_k_read_buffer",
+        "IndexerKPool._get_kpool_decode_metadata",
+        "IndexerKPool._get_topk_paged",
+        "IndexerKPool._get_topk_ragged_kpool_plan",
+        "IndexerKPool._kpool_fused_topk_mapping",
+        "IndexerKPool._kpool_topk_by_row_chunks",
+        "IndexerKPool._topk_from_kpool_logits",
+    ),
+    *parts(
+        adapter.POOLED_KERNELS_MODULE,
+        "_append_kpool_tail_to_topk_kernel",
+        "_kpool_topk_unfused",
+        "append_kpool_tail_to_topk",
+        "build_pooled_page_table_64",
+    ),
+    f"{_LAYERS}.dsa.kpool_plan:_kpool_plan_to_gpu",
+    f"{_LAYERS}.dsa.dsa_indexer_metadata:DSAIndexerMetadata",
+)
+
+# All that leads up to the routes that it needs, and what admits the mode.
+_DETERMINISTIC_PARTS = (
+    f"{adapter.INDEXER_MODULE}:Indexer",
+    f"{adapter.BACKEND_MODULE}:DeepseekSparseAttnBackend.set_dsa_prefill_impl",
+    f"{_LAYERS}.dsa.dsa_prefill_cuda_graph:pcg_dsa_indexer_prefill_split",
+    "sglang.srt.arg_groups.attention_hook:handle_deterministic_inference",
+    "sglang.srt.batch_invariant_ops.batch_invariant_ops:enable_batch_invariant_mode",
 )
 
 ADAPTER = Adapter(
@@ -75,6 +152,11 @@ ADAPTER = Adapter(
     },
     relies_on={
         "indexer": _INDEXER_PARTS,
+        "row_split": _ROW_SPLIT_PARTS,
+        "v4_indexer": _V4_PARTS,
+        "pooled_indexer": _POOLED_PARTS,
+        "attention": _ATTENTION_PARTS,
+        "deterministic_mode": _DETERMINISTIC_PARTS,
         "plan": adapter.plan_parts(
             f"{_OPS}.dsv4.topk", "sglang/kernels/jit/csrc/deepseek_v4/topk_v2.cuh"
         ),

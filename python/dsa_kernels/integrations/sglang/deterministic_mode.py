@@ -1,0 +1,99 @@
+"""Admits sparse attention to `--enable-deterministic-inference`, where the whole layer is ours.
+
+SGLang's own mode makes its matrix products, norms and collectives independent of the batch. It
+refuses the backend `dsa`, whose selection and attention are not.
+"""
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from dsa_kernels.integrations.on_import import on_import
+from dsa_kernels.integrations.route import Hooked
+from dsa_kernels.integrations.sglang import attention
+from dsa_kernels.integrations.sglang.releases.adapter import BACKEND_MODULE, INDEXER_MODULE
+from dsa_kernels.integrations.source import Source
+from dsa_kernels.integrations.worker import WORKER
+
+# Each is a family and a route. Top-k orders the keys of rows that are too short to be scored.
+NEEDS = ("indexer", "topk", "attention")
+
+_ARGUMENTS = "sglang.srt.arg_groups"
+# Compiled, their matrix product goes to `aten::mm.dtype_out`, which SGLang's mode leaves to cuBLAS.
+_COMPILED_HEAD_WEIGHTS = (
+    "_apply_q_scale_and_softmax_scale",
+    "_get_logits_head_gate_fp32",
+    "_project_and_scale_head_gates_fp32",
+    "_scale_head_gates",
+)
+
+
+def _refuse_for(reason: str | None) -> None:
+    if reason:
+        raise ValueError(
+            f"dsa_kernels: --enable-deterministic-inference cannot run this model, because {reason}"
+        )
+
+
+def _obstacles(backend: Any) -> Iterator[str]:
+    if WORKER.is_waiting:
+        yield "the self-check has not run"
+    for route in ("deterministic_mode", *NEEDS):
+        if route in WORKER.left:
+            yield f"{route} stays SGLang's: {WORKER.left[route]}"
+    yield from attention.obstacles(backend)
+    for phase, kernel in (
+        ("prefill", backend.dsa_prefill_impl),
+        ("decode", backend.dsa_decode_impl),
+    ):
+        if kernel != "flashmla_kv":
+            yield f"--dsa-{phase}-backend is {kernel}, and we replace only flashmla_kv"
+
+
+def _take_the_whole_layer(backend: Any) -> None:
+    WORKER.required = frozenset(NEEDS)
+    _refuse_for(next(_obstacles(backend), None))
+    backend.supports_mha_one_shot = False  # Or short prompts would get dense attention.
+    indexer = importlib.import_module(INDEXER_MODULE).Indexer
+    for name in _COMPILED_HEAD_WEIGHTS:
+        setattr(indexer, name, inspect.unwrap(getattr(indexer, name)))
+
+
+def _check_each_backend(module: ModuleType) -> None:
+    """It is made after the self-check, and before any graph is captured."""
+    owner = getattr(module, attention.BACKEND)
+    original = owner.__init__
+
+    @functools.wraps(original)
+    def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        if module.get_exec().deterministic.enable_deterministic_inference:
+            _take_the_whole_layer(self)
+
+    owner.__init__ = initialise
+
+
+def _check_the_arguments(server_args: Any, resolve: Callable[[Any], None]) -> None:
+    """What the launcher can tell already, and what no worker could."""
+    resolve(server_args)
+    view = sys.modules[f"{_ARGUMENTS}.attention_hook"].resolved_view(server_args)
+    backends = view.attention_backend, view.prefill_attention_backend, view.decode_attention_backend
+    if view.enable_deterministic_inference and "dsa" in backends:
+        if view.use_ray:
+            _refuse_for("Ray's workers load no plugins")
+        if view.kv_cache_dtype != "fp8_e4m3":
+            _refuse_for("our attention needs --kv-cache-dtype fp8_e4m3")
+
+
+def hook(_: Source) -> Hooked:
+    on_import(BACKEND_MODULE, _check_each_backend)
+    steps = importlib.import_module(f"{_ARGUMENTS}.resolution_hooks")
+    steps.register_resolution_hook("handle_deterministic_inference")(_check_the_arguments)
+    choices = importlib.import_module(f"{_ARGUMENTS}.choices")
+    choices.add_deterministic_attention_backend_choices(["dsa"])
+    choices.add_radix_supported_deterministic_attention_backend_choices(["dsa"])
+    return Hooked()
