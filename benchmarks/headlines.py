@@ -6,6 +6,7 @@ from statistics import median
 from benchmarks import recorded_peers, summaries, tables, topk
 from benchmarks.distributions import ADVERSARIAL, HARD, ORDINARY
 from benchmarks.engine.results import REPEATS, SAME_LOGPROBS, EngineRun, Figure
+from benchmarks.engine.setups import SETUPS
 from benchmarks.results import CONTENDERS, PEERS, PEERS_APART, SETS, Result, Run
 from benchmarks.tables import as_text, table
 from build_scripts.manifest import VERSION
@@ -66,7 +67,11 @@ def _exactness(runs: Sequence[Run]) -> Iterator[str]:
 
 
 def _at_default_settings(run: EngineRun) -> list[Figure]:
-    return [each for each in run.figures if each.is_comparable and not each.setup.endswith("spec")]
+    drafting = tuple(name for name, setup in SETUPS.items() if setup.drafts)
+    whole_steps = (each for each in run.figures if not each.name.startswith("Extend"))
+    return [
+        each for each in whole_steps if each.is_comparable and not each.setup.endswith(drafting)
+    ]
 
 
 def _repeatability(engines: Sequence[EngineRun]) -> Iterator[str]:
@@ -91,7 +96,7 @@ def _engine_speed(run: EngineRun) -> Iterator[str]:
             phases.setdefault(each.name.split()[0].lower(), []).append(speedup)
     for model, phases in speedups.items():
         gains = _listed(f"{_span(ratios)} in {phase}" for phase, ratios in phases.items())
-        yield f"{as_text(model)}'s speedup is {gains}, on an {gpu}."
+        yield f"{as_text(model)} gains {gains}, on an {gpu}."
 
 
 def reasons(runs: Sequence[Run], engines: Sequence[EngineRun]) -> str:

@@ -124,5 +124,6 @@ def of_engines(named_runs: Mapping[str, EngineRun]) -> str:
         versions = Run(run.environment)
         blocks.append(table([f"On {tables.machine(versions)}", *map(as_text, models)], rows))
         blocks.append(tables.provenance(versions, file_name))
+        blocks += ["\n".join(f"- {as_text(remark)}" for remark in run.remarks)] * bool(run.remarks)
         blocks += [as_text(f"Failed in {failure}") for failure in run.failures]
     return "\n\n".join(blocks)

@@ -1,1 +1,1 @@
-"""Times a whole SGLang engine, with the plugin and without. docs/benchmarks.md describes it."""
+"""Times a whole engine, with the plugin and without. docs/benchmarks.md describes it."""

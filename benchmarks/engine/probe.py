@@ -1,31 +1,42 @@
-"""Watches an engine from inside its scheduler's process. It does the same in both arms."""
+"""Watches an engine from inside the process that drives its GPU. It does the same in every arm."""
 
 import json
+import os
 import re
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
 import dsa_kernels
+from benchmarks.engine.audit import Audit
+from dsa_kernels.integrations.hook import Hook
 
-# Scoring and selection, SGLang's and ours, and SGLang's gather of the keys.
+# The variable that names an arm's folder, and the files through which its processes talk.
+FOLDER, REPORT, AUDITS, PROFILES = "DSA_BENCHMARK_ARM", "report.json", "audits", "profiles"
+
+# Scoring and selection, the servers' and ours, and their gathers of the keys.
 INDEXER_KERNELS = re.compile(
-    r"dsa::(indexer|topk)::|mqa_logits|_get_k_and_s|topk_(kernel|transform|main|persistent|small|fused)"
+    r"dsa::(indexer|topk)::|mqa_logits|_get_k_and_s|gather_indexer_k|topKPerRow"
+    r"|topk_(kernel|transform|main|persistent|small|fused)|(cooperative|persistent)_topk"
 )
 
 
 def randomise(model: Any) -> None:
-    """SGLang's own dummy weights are within 0.001, norms too, which makes every score vanish."""
-    for name, tensor in model.state_dict().items():
-        if tensor.is_floating_point() and tensor.ndim >= 2:
+    """The servers' own dummy weights are within 0.001, norms too, so every score would vanish."""
+    for name, parameter in model.named_parameters():
+        tensor = parameter.data
+        if not tensor.is_floating_point() or name.endswith("_scale"):
+            continue
+        if tensor.ndim >= 2:
             generator = torch.Generator(tensor.device).manual_seed(zlib.crc32(name.encode()))
             deviation = 1 if "embed" in name else tensor.shape[-1] ** -0.5
             tensor.normal_(0, deviation, generator=generator)
-        elif tensor.is_floating_point():
+        else:
             tensor.fill_(0 if "bias" in name else 1)
 
 
@@ -41,11 +52,20 @@ def indexer_microseconds(kernels: Iterable[tuple[int, int, str]]) -> float:
 
 
 class Probe:
-    def __init__(self, run_batch: Any, replay: Any) -> None:
-        self.original_run_batch, self.original_replay = run_batch, replay
+    """From its making on, it sees each replay of a graph."""
+
+    def __init__(self) -> None:
+        self.folder = Path(os.environ[FOLDER])
         self.steps: list[dict[str, Any]] = []
         self.replays: list[Any] = []
         self.profiles_extends = False
+        self.audit = Audit()
+        graph_class: Any = torch.cuda.CUDAGraph
+        hook_class: Any = Hook
+        self.original_replay = graph_class.replay
+        graph_class.replay = lambda graph: self.replay(graph)
+        if (self.folder / AUDITS).exists():
+            hook_class.__call__ = lambda *args, **kwargs: self.audit.call(*args, **kwargs)
 
     def replay(self, graph: Any) -> None:
         new_event: Any = torch.cuda.Event
@@ -55,48 +75,36 @@ class Probe:
         end.record()
         self.replays.append((start, end))
 
-    def run_batch(self, scheduler: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
+    @contextmanager
+    def step(self, is_decode: bool, requests: int) -> Iterator[None]:
+        """Replays count for it until the next begins, as a drafter's may come after it."""
         self.replays = []
         step = {
-            "is_decode": batch.forward_mode.is_decode(),
-            "requests": batch.batch_size(),
+            "is_decode": is_decode,
+            "requests": requests,
             "start_us": time.perf_counter() * 1e6,
             "replays": self.replays,
         }
         self.steps.append(step)
-        if step["is_decode"] or not self.profiles_extends:
-            return self.original_run_batch(scheduler, batch, *args, **kwargs)
+        if is_decode or not self.profiles_extends:
+            yield
+            return
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            result = self.original_run_batch(scheduler, batch, *args, **kwargs)
+            yield
             torch.cuda.synchronize()
         step["indexer_us"] = indexer_microseconds(
             (round(event.time_range.start * 1000), round(event.time_range.end * 1000), event.name)
             for event in profile.events()
             if event.device_type.name == "CUDA" and not event.is_user_annotation
         )
-        return result
 
-    def report(self, path: str, profiles_extends: bool) -> None:
-        """Writes the steps since the last report."""
+    def report(self) -> None:
+        """Writes what has happened since the last report."""
         torch.cuda.synchronize()
         for step in self.steps:
             step["graphs_us"] = sum(a.elapsed_time(b) for a, b in step.pop("replays")) * 1000
+        calls, audit = dsa_kernels.call_counts(), self.audit.report()
         if torch.distributed.get_rank() == 0:
-            Path(path).write_text(
-                json.dumps({"steps": self.steps, "calls": dsa_kernels.call_counts()})
-            )
-        self.steps, self.profiles_extends = [], profiles_extends
-
-
-def run_scheduler_process(*args: Any, **kwargs: Any) -> Any:
-    """In place of SGLang's function of this name."""
-    from sglang.srt.managers import scheduler
-    from sglang.srt.model_loader import loader
-
-    graph_class: Any = torch.cuda.CUDAGraph
-    probe = Probe(scheduler.Scheduler.run_batch, graph_class.replay)
-    graph_class.replay = lambda graph: probe.replay(graph)
-    scheduler.Scheduler.run_batch = lambda *args, **kwargs: probe.run_batch(*args, **kwargs)
-    scheduler.Scheduler.report_to_benchmark = probe.report
-    loader.initialize_dummy_weights = randomise
-    return scheduler.run_scheduler_process(*args, **kwargs)
+            report = {"steps": self.steps, "calls": calls, "audit": audit}
+            (self.folder / REPORT).write_text(json.dumps(report))
+        self.steps, self.profiles_extends = [], (self.folder / PROFILES).exists()

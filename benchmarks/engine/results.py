@@ -10,16 +10,23 @@ from benchmarks.tables import as_text, table
 
 REPEATS = 4
 SAME_LOGPROBS = f"Sets of logprobs from {REPEATS} greedy runs"
-# The least speedups that the project aims for, on an H100.
+_PREFILL = "Prefill of 128K, ms"
+_EXTEND = "Extend of 64 on 128K: scoring and selection, ms"
+_STEPS = [f"Decode step of {batch}x128K, ms" for batch in (1, 16)]
+_GRAPHS = [f"Decode step of {batch}x128K: its graphs on the GPU, ms" for batch in (1, 16)]
+# The least speedups that the project aims for, on an H100. Other prefills and graphs must not lose.
 TARGETS = {
-    ("deep", "Decode step of 1x128K, ms"): 1.0,
-    ("deep", "Decode step of 16x128K, ms"): 1.0,
-    ("spec", "Decode step of 1x128K: its graphs on the GPU, ms"): 1.15,
-    ("spec", "Decode step of 16x128K: its graphs on the GPU, ms"): 1.15,
-    ("v32", "Prefill of 128K, ms"): 1.05,
-    ("glm", "Prefill of 128K, ms"): 1.10,
-    ("v32", "Extend of 64 on 128K: scoring and selection, ms"): 3.0,
-    ("glm", "Extend of 64 on 128K: scoring and selection, ms"): 3.0,
+    ("sglang-rank", _PREFILL): 1.35,
+    ("sglang-glm", _PREFILL): 1.12,
+    ("sglang-v32", _PREFILL): 1.05,
+    ("vllm-glm", _PREFILL): 1.13,
+    **{("sglang-rank", name): 1.08 for name in _GRAPHS},
+    **{("vllm-rank", name): 1.12 for name in _GRAPHS},
+    ("sglang-spec", _GRAPHS[1]): 1.14,
+    ("vllm-spec", _GRAPHS[1]): 1.12,
+    **{("sglang-eagle", name): 1.15 for name in _GRAPHS},
+    **{("sglang-deep", name): 1.0 for name in _STEPS},
+    **{(f"sglang-{name}", _EXTEND): 3.0 for name in ("v32", "glm")},
 }
 
 
@@ -34,10 +41,6 @@ class Figure:
     without: list[float] = field(default_factory=list)
 
     @property
-    def is_whole_step(self) -> bool:
-        return self.name.endswith(", ms") and ":" not in self.name
-
-    @property
     def is_comparable(self) -> bool:
         """An arm may have failed, or have run no graphs."""
         return all(values and min(values) > 0 for values in (self.with_plugin, self.without))
@@ -49,8 +52,8 @@ class Figure:
         else:
             values = [f"{ms:,.{0 if ms >= 100 else 2}f}" for ms in (theirs, ours)]
             values.append(f"{theirs / ours:.2f}x")
-            least = TARGETS.get((self.setup, self.name))
-            target, is_met = f"{least:.2f}x" if least else "", theirs >= (least or 0) * ours
+            least = TARGETS.get((self.setup, self.name), self.name in (_PREFILL, *_GRAPHS))
+            target, is_met = f"{least:.2f}x" if least else "", theirs >= least * ours
         return [
             as_text(self.model),
             as_text(self.name),
@@ -84,8 +87,6 @@ class EngineRun:
         path.write_text(json.dumps(asdict(self), indent=1) + "\n")
 
 
-def as_table(figures: Iterable[Figure], with_targets: bool = True) -> str:
-    columns = ["Model", "Case", "Without", "With the plugin", "Speedup", *["Target"] * with_targets]
-    return table(
-        columns, (figure.cells()[: len(columns)] for figure in figures if figure.is_comparable)
-    )
+def as_table(figures: Iterable[Figure]) -> str:
+    columns = ["Model", "Case", "Without", "With the plugin", "Speedup", "Target"]
+    return table(columns, (figure.cells() for figure in figures if figure.is_comparable))

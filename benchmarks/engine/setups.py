@@ -1,7 +1,11 @@
-"""The models that an engine is started with, and the cases that each one runs."""
+"""The models that an engine is started with, the cases that each runs, and the arms for a case."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+SERVERS = {"sglang": "SGLang", "vllm": "vLLM"}
+BATCHES = (1, 16)
 
 # The published layer dimensions, with dense layers only and a small vocabulary. The experts are
 # those of the draft model, and are narrow.
@@ -74,6 +78,12 @@ _GLM = _BOTH | {
     "indexer_rope_interleave": True,
     "rope_parameters": {"rope_theta": 1000000, "rope_type": "default"},
 }
+# One GPU's share of eight. The indexer is not divided.
+_RANK = _DEEPSEEK | {
+    "num_attention_heads": 16,
+    "num_key_value_heads": 16,
+    "intermediate_size": 18432 // 8,
+}
 
 
 @dataclass(frozen=True)
@@ -81,38 +91,90 @@ class Setup:
     name: str
     title: str
     cases: tuple[str, ...]
-    config: dict[str, Any] | None = None  # Of a model with random weights.
-    engine_arguments: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] | Path  # Of a model with random weights, or the folder of a real one.
+    drafts: int = 0  # The steps of its drafter.
+    engine_arguments: dict[str, dict[str, Any]] = field(default_factory=dict)  # For each server.
 
 
 _SETUPS = [
-    # With 3 layers, a decode step waits for the host. With 16 it waits for the GPU, as in service.
-    Setup(
-        "deep",
-        "DeepSeek-V3.2, 16 layers",
-        ("decode",),
-        _DEEPSEEK | {"num_hidden_layers": 16, "first_k_dense_replace": 16},
-    ),
+    Setup("rank", "one rank of DeepSeek-V3.2", ("repeat", "prefill", "decode", "audit"), _RANK),
     Setup(
         "spec",
-        "DeepSeek-V3.2, 3 layers, EAGLE with 6 drafts",
-        ("repeat", "decode"),
-        _DEEPSEEK,
-        {
-            "speculative_algorithm": "EAGLE",
-            "speculative_num_steps": 5,
-            "speculative_eagle_topk": 1,
-            "speculative_num_draft_tokens": 6,
-        },
+        "one rank with 3 drafts",
+        ("repeat", "prefill", "decode", "audit"),
+        _RANK | {"first_k_dense_replace": 4},  # In vLLM the drafter's layer is then dense too.
+        drafts=3,
     ),
-    Setup("v32", "DeepSeek-V3.2, 3 layers", ("repeat", "prefill", "extend"), _DEEPSEEK),
     # This backend takes the ragged top-k in prefill, where the default takes the paged one.
     Setup(
         "glm",
-        "GLM-5, 3 layers",
-        ("repeat", "prefill", "extend"),
+        "GLM-5",
+        ("repeat", "prefill", "extend", "decode"),
         _GLM,
-        {"dsa_prefill_backend": "flashmla_sparse", "dsa_decode_backend": "flashmla_kv"},
+        engine_arguments={
+            "sglang": {
+                "dsa_prefill_backend": "flashmla_sparse",
+                "dsa_decode_backend": "flashmla_kv",
+            }
+        },
     ),
+    Setup("v32", "DeepSeek-V3.2", ("repeat", "prefill", "extend", "decode"), _DEEPSEEK),
+    # With 3 layers, a decode step waits for the host. With 16 it waits for the GPU, as in service.
+    Setup(
+        "deep",
+        "DeepSeek-V3.2 with 16 layers",
+        ("decode",),
+        _DEEPSEEK | {"num_hidden_layers": 16, "first_k_dense_replace": 16},
+    ),
+    Setup("eagle", "DeepSeek-V3.2 with 5 drafts", ("repeat", "decode"), _DEEPSEEK, drafts=5),
 ]
 SETUPS = {setup.name: setup for setup in _SETUPS}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What one engine of a setup differs in."""
+
+    name: str
+    has_plugin: bool = True
+    is_audited: bool = False
+    is_deterministic: bool = False
+    chunk: int = 8192  # The tokens of a prefill's step.
+
+
+_TIMED = (Variant("on"), Variant("off", has_plugin=False))
+VARIANTS = {
+    **dict.fromkeys(("repeat", "prefill", "extend", "decode"), _TIMED),
+    "audit": (Variant("audit", is_audited=True),),
+    "invariance": (
+        Variant("deterministic", is_deterministic=True),
+        Variant("deterministic-3072", is_deterministic=True, chunk=3072),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Start:
+    """All that an engine is started from."""
+
+    server: str
+    setup: Setup
+    variant: Variant
+    context: int
+    folder: Path  # For its log and its reports.
+
+    @property
+    def is_random(self) -> bool:
+        return not isinstance(self.setup.config, Path)
+
+    @property
+    def model(self) -> Path:
+        return self.setup.config if isinstance(self.setup.config, Path) else self.folder
+
+    @property
+    def longest_request(self) -> int:
+        return self.context + 4096
+
+    @property
+    def cached_tokens(self) -> int:
+        return self.context + 65536

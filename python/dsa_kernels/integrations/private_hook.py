@@ -56,14 +56,18 @@ def replace(owner: object, target: str, route: str, ours: Function) -> None:
     def by_name(*args: Any, **kwargs: Any) -> Any:
         return ours(**dict(zip(parameters, args, strict=False)), **kwargs)
 
+    hook = _PrivateHook(target, route, by_name)
+
     # The compiler cannot trace the kernels that we replace either, and must not trace our state.
-    hook = torch.compiler.disable(_PrivateHook(target, route, by_name).__call__)  # type: ignore[no-untyped-call]
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def untraced(*args: Any, **kwargs: Any) -> Any:
+        return hook(original, *args, **kwargs)
 
     @functools.wraps(original)
     def hooked(*args: Any, **kwargs: Any) -> Any:
         if route in WORKER.left:  # Then it can be traced as far as it could without us.
             return original(*args, **kwargs)
-        return hook(original, *args, **kwargs)
+        return untraced(*args, **kwargs)
 
     setattr(owner, name, hooked)
 

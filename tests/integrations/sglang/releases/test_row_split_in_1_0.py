@@ -45,7 +45,7 @@ for method in ("flashmla_kv", "flashmla_sparse"):
             report("even", server, [380, 380], [4, 4])
             report("short", server, [70, 40], [70, 40])
             ranks._PREFIX, ranks._DECISION = "again", "again/decision"
-            with plant("indexer_topk" if RANK == 1 else None, one_wrong_bit):
+            with plant("indexer" if RANK == 1 else None, one_wrong_bit):
                 WORKER.check()
             report("failed", server, [380, 129, 30], [10, 20, 2])
 torch.distributed.barrier()
