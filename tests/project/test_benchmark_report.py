@@ -114,7 +114,7 @@ def test_the_readme_has_the_engines_at_default_settings(rewritten):
         ]
     )
     assert "gave 3 different sets of logprobs. With the plugin they gave 1." in readme
-    assert "Plain's speedup is 0.50x in prefill" in readme and "Drafts" not in readme
+    assert "Plain gains 0.50x in prefill" in readme and "Drafts" not in readme
     assert "| 200 → 400 (target 1.05x: **missed**) | 900 → 100 |" in page
 
 

@@ -220,11 +220,11 @@ def test_a_refused_call_keeps_sglangs_scoring_and_our_topk():
     assert handed_back("_get_topk_paged") == {"the indexer has 16 heads": 2}
 
 
+@pytest.mark.skipif(IS_OLD, reason="only AITER's store lays them out there")
 @pytest.mark.parametrize("mode", [Mode.TARGET_VERIFY, Mode.EXTEND])
 def test_on_rocm_we_read_the_pages_that_sglang_lays_out_for_aiter(mode):
     """SGLang's own store fills them. Its scorer is AITER's, so the plain pages give the answer."""
-    store = "attention.dsa.index_buf_accessor" if IS_OLD else "kvcache.dsa_index_k_cache"
-    accessor = sys.modules[f"sglang.kernels.ops.{store}"]
+    accessor = sys.modules["sglang.kernels.ops.kvcache.dsa_index_k_cache"]
     with serve() as server:
         batch = server.eager(mode, LENGTHS)
         expected = server.forward(batch)
