@@ -42,8 +42,7 @@ void require_contiguous_output(const Argument& output, const Argument& q) {
 void read_query_outputs(const Argument& out, const Argument& out_weights, const Argument& q,
                         Params& params) {
   out.require_shape({q.size(0), q.size(1), kGroupSize}, "q's");
-  params.is_fnuz = out.dtype() == ScalarType::Float8_e4m3fnuz;
-  if (!params.is_fnuz) out.require_dtype(ScalarType::Float8_e4m3fn);
+  params.is_fnuz = out.is_fnuz();
   out_weights.require_shape({q.size(0), q.size(1)}, "q's rows and heads");
   out_weights.require_dtype(ScalarType::Float);
   require_contiguous_output(out, q);
@@ -99,7 +98,6 @@ void store_indexer_keys(const Tensor& keys, const Tensor& cache, const Tensor& s
   const Argument written("cache", cache, Access::kWrite);
   const auto [pages, layout] = read_indexer_cache(written, tiled);
   Params params{.job = Job::kIndexerKeys,
-
                 .has_hadamard = hadamard,
                 .has_power_of_two_scales = power_of_two,
                 .is_fnuz = fnuz,
@@ -114,7 +112,6 @@ void store_attention_keys(const Tensor& keys, const Tensor& cache, const Tensor&
   const Argument written("cache", cache, Access::kWrite);
   const auto pages = read_attention_cache(written);
   Params params{.job = Job::kAttentionKeys,
-
                 .has_power_of_two_scales = power_of_two,
                 .slot_count = pages.count,
                 .attention_cache = pages};
