@@ -9,7 +9,7 @@ import torch
 
 from dsa_kernels._runtime.errors import UnsupportedError
 from dsa_kernels.integrations import counts
-from dsa_kernels.integrations.worker import WORKER
+from dsa_kernels.integrations.worker import WORKER, refuse_deterministic_mode
 
 Function = Callable[..., Any]
 
@@ -42,10 +42,8 @@ class Hook:
                 result = self.call_ours(args, kwargs)
             except UnsupportedError as error:
                 reason = error.reason
-        if reason and self.route in WORKER.required:
-            raise RuntimeError(
-                f"dsa_kernels: deterministic mode needs our {self.name}, but {reason}"
-            )
+        if self.route in WORKER.required:
+            refuse_deterministic_mode(reason)
         counts.count(self.name, reason)
         return reason is None, result
 

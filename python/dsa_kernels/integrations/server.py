@@ -42,10 +42,6 @@ class Server(ABC):
         """In a worker, the settings that make it pass over a function that we have replaced."""
         return ()
 
-    def check_worker(self) -> None:
-        """Runs in each worker, after the seam."""
-        WORKER.check()
-
     def _switched_off(self) -> dict[str, str]:
         off = _families.switched_off()
         return {
@@ -93,14 +89,15 @@ class Server(ABC):
         left = self.left(source)
         hooked = {name: each.hook(source) for name, each in self.routes.items() if name not in left}
         left_routes = {name: left.get(name, "no route") for name in WORKER.left.keys() - hooked}
-        for each in hooked.values():
-            left |= each.left
         if _ON_SEVERAL_RANKS not in left:
-            self.call_after_seam(self.check_worker)
+            self.call_after_seam(WORKER.check)
 
         title = f"{self.name} {importlib.import_module(f'{self.package}.version').__version__}"
         lines = [f"each worker will check and then use {', '.join(hooked) or 'nothing'}"]
         lines += [f"left {line}" for line in by_reason(left)]
+        lines += [
+            f"left {name}: {why}" for each in hooked.values() for name, why in each.left.items()
+        ]
         logger.warning("dsa_kernels: in %s,\n  %s", title, "\n  ".join(lines))
         functions = {name: each.functions for name, each in hooked.items()}
         WORKER.wait_for_check(title, self.routes, functions, left_routes, self.bypasses)

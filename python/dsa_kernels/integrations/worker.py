@@ -13,11 +13,15 @@ from dsa_kernels.integrations.counts import logger
 from dsa_kernels.integrations.route import Route, by_reason
 
 
+def refuse_deterministic_mode(reason: str | None) -> None:
+    if reason:
+        raise RuntimeError(f"dsa_kernels: deterministic mode cannot be kept, because {reason}")
+
+
 class Worker:
     def __init__(self) -> None:
         # The routes that stay the server's, each with the reason. Outside a server it is empty.
         self.left: dict[str, str] = {}
-        # The routes that may hand nothing back, because the server's deterministic mode is on.
         self.required: frozenset[str] = frozenset()
         self.is_waiting = False
         self._server = ""
@@ -81,6 +85,14 @@ class Worker:
         if replaced and (seconds := switches.log_seconds()):
             arguments = (seconds, replaced, self._stop_logging)
             threading.Thread(target=counts.log_changes, args=arguments, daemon=True).start()
+
+    def require(self, routes: Iterable[str]) -> None:
+        """For a deterministic mode. These must be in use, and may then hand nothing back."""
+        self.required = frozenset(routes)
+        if self.is_waiting:
+            refuse_deterministic_mode("the self-check has not run in this process")
+        for route in sorted({*self.required, "deterministic_mode"} & self.left.keys()):
+            refuse_deterministic_mode(f"{route} stays the server's: {self.left[route]}")
 
     def check_if_alone(self) -> None:
         """For a call that comes before `check`, as in a script or a release that lacks our seam.

@@ -8,7 +8,7 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -17,7 +17,7 @@ from dsa_kernels.integrations.route import Hooked
 from dsa_kernels.integrations.sglang import attention
 from dsa_kernels.integrations.sglang.releases.adapter import BACKEND_MODULE, INDEXER_MODULE
 from dsa_kernels.integrations.source import Source
-from dsa_kernels.integrations.worker import WORKER
+from dsa_kernels.integrations.worker import WORKER, refuse_deterministic_mode
 
 # Each is a family and a route. Top-k orders the keys of rows that are too short to be scored.
 NEEDS = ("indexer", "topk", "attention")
@@ -32,31 +32,12 @@ _COMPILED_HEAD_WEIGHTS = (
 )
 
 
-def _refuse_for(reason: str | None) -> None:
-    if reason:
-        raise ValueError(
-            f"dsa_kernels: --enable-deterministic-inference cannot run this model, because {reason}"
-        )
-
-
-def _obstacles(backend: Any) -> Iterator[str]:
-    if WORKER.is_waiting:
-        yield "the self-check has not run"
-    for route in ("deterministic_mode", *NEEDS):
-        if route in WORKER.left:
-            yield f"{route} stays SGLang's: {WORKER.left[route]}"
-    yield from attention.obstacles(backend)
-    for phase, kernel in (
-        ("prefill", backend.dsa_prefill_impl),
-        ("decode", backend.dsa_decode_impl),
-    ):
-        if kernel != "flashmla_kv":
-            yield f"--dsa-{phase}-backend is {kernel}, and we replace only flashmla_kv"
-
-
 def _take_the_whole_layer(backend: Any) -> None:
-    WORKER.required = frozenset(NEEDS)
-    _refuse_for(next(_obstacles(backend), None))
+    WORKER.require(NEEDS)
+    refuse_deterministic_mode(next(attention.obstacles(backend), None))
+    for phase in ("prefill", "decode"):
+        if (kernel := getattr(backend, f"dsa_{phase}_impl")) != "flashmla_kv":
+            refuse_deterministic_mode(f"--dsa-{phase}-backend is {kernel}, and not flashmla_kv")
     backend.supports_mha_one_shot = False  # Or short prompts would get dense attention.
     indexer = importlib.import_module(INDEXER_MODULE).Indexer
     for name in _COMPILED_HEAD_WEIGHTS:
@@ -84,9 +65,9 @@ def _check_the_arguments(server_args: Any, resolve: Callable[[Any], None]) -> No
     backends = view.attention_backend, view.prefill_attention_backend, view.decode_attention_backend
     if view.enable_deterministic_inference and "dsa" in backends:
         if view.use_ray:
-            _refuse_for("Ray's workers load no plugins")
+            refuse_deterministic_mode("Ray's workers load no plugins")
         if view.kv_cache_dtype != "fp8_e4m3":
-            _refuse_for("our attention needs --kv-cache-dtype fp8_e4m3")
+            refuse_deterministic_mode("our attention needs --kv-cache-dtype fp8_e4m3")
 
 
 def hook(_: Source) -> Hooked:

@@ -4,7 +4,6 @@ We need neither its joined and padded queries nor its plan, which its kernel's f
 """
 
 import sys
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -12,13 +11,10 @@ from torch import Tensor
 
 from dsa_kernels._families.attention.functions import sparse_attention
 from dsa_kernels._runtime.errors import UnsupportedError
-from dsa_kernels.integrations.on_import import on_import
-from dsa_kernels.integrations.private_hook import replace
+from dsa_kernels.integrations.private_hook import replace_methods
 from dsa_kernels.integrations.route import Hooked
-from dsa_kernels.integrations.vllm import hand_back
 from dsa_kernels.integrations.vllm.releases import ATTENTION_BACKEND
-
-_TARGET = f"{ATTENTION_BACKEND}.FlashMLASparseImpl.forward_mqa"
+from dsa_kernels.integrations.worker import WORKER
 
 
 def obstacle(impl: Any) -> str | None:
@@ -70,7 +66,7 @@ def _forward_mqa(
     rows, heads = q.shape[:2]
     if reason := obstacle(self):
         raise UnsupportedError(f"dsa_kernels: {reason}")
-    if not (_is_faster(rows, heads, attn_metadata) or hand_back.is_forbidden):
+    if not (_is_faster(rows, heads, attn_metadata) or "attention" in WORKER.required):
         raise UnsupportedError(f"dsa_kernels: FlashMLA is faster for this batch of {heads} heads")
     if cache.stride(0) % cache.shape[-1]:
         raise UnsupportedError("dsa_kernels: the cache's blocks are not whole tokens apart")
@@ -84,11 +80,5 @@ def _forward_mqa(
 
 
 def hook() -> Hooked:
-    """The method is hooked once vLLM imports it."""
-
-    def hook_method(module: ModuleType) -> None:
-        ours = hand_back.unless_forbidden(_forward_mqa)
-        replace(module.FlashMLASparseImpl, _TARGET, "attention", ours)
-
-    on_import(ATTENTION_BACKEND, hook_method)
-    return Hooked([_TARGET])
+    owner = f"{ATTENTION_BACKEND}.FlashMLASparseImpl"
+    return replace_methods(owner, "attention", {"forward_mqa": _forward_mqa})

@@ -12,23 +12,14 @@ from typing import Any
 from dsa_kernels._families import why_unsupported
 from dsa_kernels.integrations.on_import import on_import
 from dsa_kernels.integrations.route import Hooked
-from dsa_kernels.integrations.vllm import attention, hand_back, indexer
+from dsa_kernels.integrations.vllm import attention, indexer
 from dsa_kernels.integrations.vllm.releases import ATTENTION_BACKEND, INDEXER_BACKEND, V32_LAYER
-from dsa_kernels.integrations.worker import WORKER
+from dsa_kernels.integrations.worker import WORKER, refuse_deterministic_mode
 
 _BACKENDS = {
     ATTENTION_BACKEND: "FlashMLASparseBackend",
     INDEXER_BACKEND: "DeepseekV32IndexerBackend",
 }
-
-
-def _why_routes_are_left() -> str | None:
-    if WORKER.is_waiting:
-        return "the self-check has not run in this process"
-    for route in ("indexer", "attention", "deterministic_mode"):
-        if route in WORKER.left:
-            return f"{route} is left to vLLM: {WORKER.left[route]}"
-    return None
 
 
 def _admit(backend: Any) -> None:
@@ -56,15 +47,12 @@ def _hook_layer(module: ModuleType) -> None:
 
     @functools.wraps(original)
     def build(self: Any, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
-        if reason := _why_routes_are_left():
-            raise hand_back.mode_error(reason)
-        hand_back.is_forbidden = True
+        WORKER.require(("indexer", "attention"))
         for home, name in _BACKENDS.items():
             _admit(getattr(importlib.import_module(home), name))
         self.supports_dense_mha_prefill = False  # So that short prompts take our attention too.
         original(self, vllm_config, *args, **kwargs)
-        if reason := _obstacle(self, vllm_config):
-            raise hand_back.mode_error(reason)
+        refuse_deterministic_mode(_obstacle(self, vllm_config))
 
     module.DeepseekV32Attention.__init__ = build
 

@@ -2,6 +2,7 @@
 
 Every model reaches one function on NVIDIA's GPUs and another on AMD's, with its new keys stored.
 Neither makes a collective call for those that we take, so ranks need not agree on a call.
+vLLM still makes DeepGEMM's schedule in each step, because a call that we hand back needs it.
 """
 
 import functools
@@ -18,7 +19,7 @@ from dsa_kernels.integrations.hook import Function
 from dsa_kernels.integrations.on_import import on_import
 from dsa_kernels.integrations.private_hook import replace
 from dsa_kernels.integrations.route import Hooked
-from dsa_kernels.integrations.vllm import hand_back, indexer_step
+from dsa_kernels.integrations.vllm import indexer_step
 from dsa_kernels.integrations.vllm.releases import GENERIC_MODEL, INDEXER, ROCM_INDEXER, V4_LAYER
 
 # The class of the layer that owns the keys tells the models apart, and chooses the metadata.
@@ -152,7 +153,7 @@ def _hook_inside(route: str, target: str, ours: Function, module: ModuleType) ->
     cell = wrapper.__closure__[wrapper.__code__.co_freevars.index("fn")]
     original = cell.cell_contents
     holder = SimpleNamespace(**{name: original})
-    replace(holder, target, route, hand_back.unless_forbidden(ours))
+    replace(holder, target, route, ours)
     hooked = getattr(holder, name)
 
     @functools.wraps(original)

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from dsa_kernels.integrations.request_rows import even_bounds
+
 _KEPT = "_dsa_kernels_parts"
 
 
@@ -29,7 +31,7 @@ def _decode(step: Any) -> Part:
     requests = min(table.shape[0], step.num_decode_tokens // rows_each)
     rows, bounds = requests * rows_each, None
     if rows_each > 1:  # As one request, the drafts read its keys once.
-        bounds = torch.arange(0, rows + 1, rows_each, dtype=torch.int32, device=table.device)
+        bounds = even_bounds(requests, rows_each, table.device)
     return Part(slice(0, rows), table[:requests], lengths.view(-1)[:rows], bounds)
 
 

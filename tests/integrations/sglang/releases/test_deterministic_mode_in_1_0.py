@@ -47,9 +47,9 @@ def resolve(folder, **arguments):
 def test_the_launcher_admits_sparse_attention_with_an_fp8_cache(tmp_path):
     view = resolve(tmp_path)
     assert view.attention_backend == "dsa" and not view.disable_radix_cache
-    with pytest.raises(ValueError, match="needs --kv-cache-dtype fp8_e4m3"):
+    with pytest.raises(RuntimeError, match="needs --kv-cache-dtype fp8_e4m3"):
         resolve(tmp_path, kv_cache_dtype="bfloat16")
-    with pytest.raises(ValueError, match="Ray's workers"):
+    with pytest.raises(RuntimeError, match="Ray's workers"):
         resolve(tmp_path, use_ray=True)
     assert resolve(tmp_path, attention_backend="fa3", kv_cache_dtype="bfloat16")
 
@@ -58,7 +58,7 @@ def test_the_launcher_admits_sparse_attention_with_an_fp8_cache(tmp_path):
 def test_a_worker_refuses_to_start_without_a_route(route):
     with (
         mock.patch.dict(WORKER.left, {route: "it failed the self-check"}),
-        pytest.raises(ValueError, match=f"{route} stays SGLang's: it failed"),
+        pytest.raises(RuntimeError, match=f"{route} stays the server's: it failed"),
         serve(8, **MODE),
     ):
         pass
@@ -66,7 +66,7 @@ def test_a_worker_refuses_to_start_without_a_route(route):
 
 def test_a_worker_refuses_another_attention_kernel():
     with (
-        pytest.raises(ValueError, match="decode-backend is fa3"),
+        pytest.raises(RuntimeError, match="decode-backend is fa3"),
         serve(8, dsa_decode_backend="fa3", **MODE),
     ):
         pass
@@ -75,7 +75,7 @@ def test_a_worker_refuses_another_attention_kernel():
 def test_a_call_that_we_would_hand_back_stops_the_server():
     with serve(8, **MODE) as server:
         server.indexer.dsa_enable_prefill_cp = True
-        with pytest.raises(RuntimeError, match=r"deterministic mode needs.*context parallelism"):
+        with pytest.raises(RuntimeError, match=r"cannot be kept.*context parallelism"):
             server.forward(server.eager(Mode.DECODE, [100]))
 
 

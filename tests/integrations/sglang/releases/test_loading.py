@@ -76,7 +76,7 @@ def test_replaces_and_logs_every_function_once():
     assert loaded.patched == WRAPPERS | JIT_FUNCTIONS
     assert loaded.replaced == sorted(loaded.patched | METHODS)
     assert loaded.ops == ["topk", "rotary"]
-    assert bool(re.search(f"left .*{TOPK}.topk_transform_kpool_v2", loaded.log)) != IS_OLD
+    assert (f"left {TOPK}.topk_transform_kpool_v2" in loaded.log) != IS_OLD
     assert f"left {WAITING}" in loaded.log
     assert "positions must be one of the 1 rows" in loaded.log
     assert re.findall("but not (.*)", loaded.printed) == [WAITING]

@@ -13,7 +13,8 @@ if FOLDER is None:
     collect_ignore_glob = ["test_*.py"]
 elif Path(FOLDER).name not in json.loads(releases.RECORD.read_text())["indexer"]:
     # Another release gets only our top-k.
-    collect_ignore_glob = ["*_indexer.py", "*_attention.py", "*_mode.py", "*_record.py"]
+    subjects = ("indexer", "attention", "mode", "record", "benchmark")
+    collect_ignore_glob = [f"*_{each}.py" for each in subjects]
 
 
 @pytest.fixture(scope="session")

@@ -105,7 +105,8 @@ def test_a_prefill_with_32_heads_goes_to_vllm():
 SHARDQ = """
 import os, torch
 from helpers import vllm_layers as vllm
-from dsa_kernels.integrations.vllm import deterministic_mode, hand_back
+from dsa_kernels.integrations.vllm import deterministic_mode
+from dsa_kernels.integrations.worker import WORKER
 
 def run(is_sharded):
     torch.manual_seed(0)
@@ -115,7 +116,7 @@ def run(is_sharded):
     q.latent = q.latent.roll(RANK, 1)  # Each rank has its own heads, and the whole indexer.
     with vllm.step(config, vllm.builders(config), vllm.batch([(1, 900), (2, 2), (43, 1500)])):
         ours = vllm.run_layer(layer, q)
-        if hand_back.is_forbidden:
+        if WORKER.required:
             return ours[0]
         with vllm.without("indexer", "attention"):
             theirs = vllm.run_layer(layer, q)

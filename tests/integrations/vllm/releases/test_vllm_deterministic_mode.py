@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 import torch
 
-from dsa_kernels.integrations.vllm import deterministic_mode, hand_back
+from dsa_kernels.integrations.vllm import deterministic_mode
 from dsa_kernels.integrations.worker import WORKER
 from helpers import vllm_layers as vllm
 from helpers.planted import one_wrong_bit, plant
@@ -21,7 +21,7 @@ INDEXER = sys.modules[deterministic_mode.INDEXER_BACKEND].DeepseekV32IndexerBack
 @pytest.fixture(autouse=True)
 def mode(monkeypatch):
     """Starts it, and afterwards undoes all that it changes."""
-    changed = [(vllm.v32.DeepseekV32Attention, "__init__"), (hand_back, "is_forbidden")]
+    changed = [(vllm.v32.DeepseekV32Attention, "__init__")]
     for owner, name in changed + [(b, "supports_batch_invariance") for b in (ATTENTION, INDEXER)]:
         monkeypatch.setattr(owner, name, inspect.getattr_static(owner, name))
     monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
@@ -92,7 +92,7 @@ def test_the_mode_stays_refused(options, change, reason):
     config = vllm.settings(**options)
     if change:
         change(config)
-    with pytest.raises(RuntimeError, match=f"VLLM_BATCH_INVARIANT=1 cannot be kept.*{reason}"):
+    with pytest.raises(RuntimeError, match=f"cannot be kept.*{reason}"):
         vllm.v32_layer(config)
 
 
@@ -108,7 +108,9 @@ def test_the_mode_stays_refused_after_a_failed_self_check(monkeypatch):
     monkeypatch.setenv("DSA_KERNELS_UNTRIED", "on")
     with plant("attention", one_wrong_bit):
         WORKER.check()
-    with pytest.raises(RuntimeError, match="attention is left to vLLM: it failed the self-check"):
+    with pytest.raises(
+        RuntimeError, match="attention stays the server's: it failed the self-check"
+    ):
         vllm.v32_layer(vllm.settings())
     assert not ATTENTION.supports_batch_invariance()
 

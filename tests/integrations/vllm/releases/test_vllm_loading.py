@@ -87,8 +87,7 @@ def test_does_nothing_without_vllms_library_and_survives_a_failure():
         "current_platform.import_kernels = lambda: 1 / 0\n"
         "register.__wrapped__()",
     )
-    (missing,) = re.findall(r"left (.*): not found", output)
-    assert set(missing.split(", ")) == {f"_C::{op}" for op in OPS}
+    assert set(re.findall(r"left _C::(\w+): not found", output)) == OPS
     assert "selected" not in output
     assert "the plugin failed" in output
     assert "ZeroDivisionError" in output
