@@ -243,6 +243,7 @@ def serve(heads=64, prefill_backend="flashmla_kv", attention_heads=128, argument
         def patch(owner, name, value):
             stack.enter_context(mock.patch.object(owner, name, value, create=True))
 
+        stack.enter_context(mock.patch.dict(WORKER.left, stores="a test takes it up if it wants"))
         arguments = {"dsa_decode_backend": "fa3"} | dict(arguments)
         stack.enter_context(
             runtime.get_context().override_server_args(

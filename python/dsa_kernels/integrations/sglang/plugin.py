@@ -17,6 +17,7 @@ from dsa_kernels.integrations.sglang import (
     pooled_indexer,
     releases,
     row_split,
+    stores,
     v4_indexer,
 )
 from dsa_kernels.integrations.sglang.replacements import MODULES, Module
@@ -85,6 +86,7 @@ _ROUTES = {
     "indexer": Route(_hook_indexer, ("indexer",), tried_on=("sm90",)),
     **{module.family: _functions_of(module.family) for module in MODULES},
     "attention": Route(attention.hook, ("attention",), tried_on=()),
+    "stores": Route(stores.hook, ("quantize",), tried_on=()),
     "v4_indexer": Route(v4_indexer.hook, ("indexer",), tried_on=()),
     "pooled_indexer": Route(pooled_indexer.hook, ("indexer",), tried_on=()),
     "row_split": Route(row_split.hook, ("indexer",), tried_on=()),

@@ -35,7 +35,7 @@ INDEXER = "sglang.srt.layers.attention.dsa.dsa_indexer"
 METHODS = {f"{INDEXER}.Indexer._get_topk_{form}" for form in ("paged", "ragged")}
 SEAM = "sglang.srt.distributed.parallel_state.initialize_model_parallel"
 WAITING = (
-    "attention, v4_indexer, pooled_indexer, row_split, deterministic_mode: "
+    "attention, stores, v4_indexer, pooled_indexer, row_split, deterministic_mode: "
     "it has not run in a real engine, so it waits for DSA_KERNELS_UNTRIED=on"
 )
 REPORT = """

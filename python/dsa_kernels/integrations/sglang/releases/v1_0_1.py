@@ -99,6 +99,14 @@ _ATTENTION_PARTS = (
     "sglang.kernels.ops.quantization.dsa_quant_k_cache:quantize_k_cache_separate",
 )
 
+# Any method of the class could come to read a query or a key between the steps that we join.
+_STORES_PARTS = (
+    f"{adapter.INDEXER_MODULE}:Indexer",
+    f"{adapter.INDEXER_MODULE}:rotate_activation",
+    f"{_LAYERS}.dsa.dsa_prefill_cuda_graph:pcg_dsa_indexer_prefill_split",
+    "sglang.kernels.ops.quantization.act_quant_triton:act_quant",
+)
+
 _V4_PARTS = (
     *parts(
         adapter.V4_MODULE,
@@ -153,6 +161,7 @@ ADAPTER = Adapter(
     relies_on={
         "indexer": _INDEXER_PARTS,
         "row_split": _ROW_SPLIT_PARTS,
+        "stores": _STORES_PARTS,
         "v4_indexer": _V4_PARTS,
         "pooled_indexer": _POOLED_PARTS,
         "attention": _ATTENTION_PARTS,
