@@ -28,7 +28,7 @@ BUILD_VARIABLES := DSA_KERNELS_PLATFORM DSA_KERNELS_SANITIZE TORCH_CUDA_ARCH_LIS
 .NOTPARALLEL:
 .PHONY: demo test test-exhaustive test-all lint lint-ci bench tools wheels release-wheels
 .PHONY: test-wheels test-amd model-amd test-asan bench-sglang test-sglang test-vllm sanitize soak
-.PHONY: validate clean FORCE
+.PHONY: bench-vllm validate clean FORCE
 
 demo: $(VENV)/installed
 	$(RUN) python -m dsa_kernels $(ARGS)
@@ -55,9 +55,9 @@ lint-ci: build/actionlint/ready
 bench: $(VENV)/installed
 	$(RUN) python -m benchmarks $(ARGS)
 
-# Times the SGLang and the wheel that $(PYTHON) has installed.
-bench-sglang:
-	$(PYTHON) -m benchmarks.engine $(ARGS)
+# Each times the server and the wheel that $(PYTHON) has installed.
+bench-sglang bench-vllm:
+	$(PYTHON) -m benchmarks.engine --server $(@:bench-%=%) $(ARGS)
 
 # After this, no target installs into $(VENV), so two can run at once.
 tools: $(TESTABLE) $(VENV)/group-lint $(VENV)/group-release $(VENV)/group-test-wheels

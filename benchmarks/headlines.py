@@ -16,7 +16,7 @@ TOPK_CASES = {case.name: case for case in topk.CASES if isinstance(case, topk.To
 TOPK_NAMES = CONTENDERS | {
     "ours": "ours",
     "sgl-kernel": "The prebuilt top-k of sglang-kernel",
-    "sglang": "the one that SGLang compiles at run time",
+    "sglang": "the one that SGLang compiles at run time and now prefers",
 }
 
 
@@ -38,11 +38,11 @@ def _inputs(wrong: Sequence[Result]) -> Iterator[str]:
     cases = [TOPK_CASES[result.case] for result in wrong]
     if lengths := [max(case.lengths) for case in cases if case.distribution == "normal"]:
         shortest = short(min(lengths))
-        yield f"{len(lengths)} with normally distributed scores, in rows of {shortest} or more"
+        yield f"{len(lengths)} had normally distributed scores in rows of {shortest} or more"
     if count := sum(case.distribution in ORDINARY for case in cases):
-        yield f"{count} with many equal scores, as servers send"
+        yield f"{count} had many equal scores of a kind that servers send"
     if count := sum(case.distribution in HARD | ADVERSARIAL for case in cases):
-        yield f"{count} with scores built to be hard"
+        yield f"{count} had scores built to be hard"
 
 
 def _with_version(name: str, runs: Sequence[Run]) -> str:
@@ -59,7 +59,7 @@ def _exactness(runs: Sequence[Run]) -> Iterator[str]:
         if wrong := [result for result in checked if result.status == "wrong"]:
             share = f"{len(wrong)} of {len(checked)} benchmark cases"
             yield f"{_with_version(name, runs)} chose wrong tokens in {share}."
-            yield f"Those are {'; '.join(_inputs(wrong))}."
+            yield f"Of those, {_listed(_inputs(wrong))}."
         elif checked:
             right.append(TOPK_NAMES[name])
     if right:
@@ -129,8 +129,9 @@ def speed(runs: Sequence[Run], engines: Sequence[EngineRun]) -> str:
     for machine, compared in summaries.by_machine(on_gpus).items():
         families: dict[str, list[summaries.Comparison]] = {}
         for each in compared:
-            if each.peers and each.peers[0] not in PEERS_APART:
-                families.setdefault(_family(each.set), []).append(each)
+            if each.peers:
+                apart = [f", against {PEERS[name]}" for name in each.peers if name in PEERS_APART]
+                families.setdefault("".join([_family(each.set), *apart]), []).append(each)
         rows = (
             [
                 family,

@@ -93,7 +93,10 @@ def of_kernels(named_runs: Mapping[str, Run]) -> str:
             blocks.append(
                 "These runs miss the project's own targets below. Speedups count unrounded."
             )
-            blocks.append("\n".join(as_text(f"- {each.subject}: {each.goal}.") for each in missed))
+            lines = (
+                f"- {each.subject}: wanted {each.goal}; got {each.measured}." for each in missed
+            )
+            blocks.append("\n".join(map(as_text, lines)))
     blocks.append("### The runs")
     if unrecorded := [s for s in SETS if not any(run.cases(s) for run in named_runs.values())]:
         names = " or ".join(f"`{name}`" for name in unrecorded)

@@ -64,7 +64,7 @@ def test_new_runs_replace_every_figure(rewritten, report, tmp_path):
     assert r"| On GPU \| \<b\>\$1\</b\> |" in readme
     assert "| Top-k | 2.00x | 0.50x: behind |" in readme
     assert "| `serving` | loop | SGLang, DeepSelect | 2.00x | 0.50x: behind | 1/2 |" in page
-    assert "- serving over the best of SGLang, DeepSelect: mean 1.4x" in page
+    assert "- serving over the best of SGLang, DeepSelect: wanted mean 1.4x" in page
     assert "No run of `paged` or `raw` or `hard`" in page
     assert set(re.findall(r"\d\.\d\dx", readme + page)) == {"0.50x", "1.00x", "2.00x"}
     assert (tmp_path / report.CHART).read_bytes().startswith(b"\x89PNG")
@@ -93,7 +93,7 @@ def test_wrong_winners_are_counted_by_their_input(rewritten):
     results += [Result("sweep", case, "ours", "ok", 1.0) for case in cases]
     readme, _ = rewritten(*results)
     assert "sglang-kernel 9.9 chose wrong tokens in 5 of 6 " in readme
-    assert re.search("2 with normal.* rows of 256K or more; 1 with many .*; 2 with .* hard", readme)
+    assert re.search("2 had normal.* rows of 256K or more, 1 had many .* 2 had .* hard", readme)
     assert "always right: ours." in readme
 
     readme, _ = rewritten(Result("sweep", "decode 1x1M", "ours", "wrong", 1.0))
@@ -108,8 +108,8 @@ def test_only_runs_of_an_older_version_get_a_caveat(rewritten):
 def test_the_readme_has_the_engines_at_default_settings(rewritten):
     readme, page = rewritten(
         figures=[
-            Figure("v32", "Plain", SAME_LOGPROBS, [1], [3]),
-            Figure("v32", "Plain", "Prefill of 128K, ms", [400.0], [200.0]),
+            Figure("sglang-v32", "Plain", SAME_LOGPROBS, [1], [3]),
+            Figure("sglang-v32", "Plain", "Prefill of 128K, ms", [400.0], [200.0]),
             Figure("spec", "Drafts", "Prefill of 128K, ms", [100.0], [900.0]),
         ]
     )

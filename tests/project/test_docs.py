@@ -61,3 +61,11 @@ def test_a_broken_example_fails_at_its_line(tmp_path):
     with pytest.raises(ZeroDivisionError) as failure:
         run_examples(page)
     assert failure.traceback[-1].lineno + 1 == 7
+
+
+def test_every_make_target_in_the_manual_exists():
+    targets = set(" ".join(re.findall(r"(?m)^([\w -]+):", (ROOT / "Makefile").read_text())).split())
+    named = {
+        name for page in PAGES for name in re.findall(r"(?m)(?:^|`)make ([\w-]+)", page.read_text())
+    }
+    assert named and named <= targets
