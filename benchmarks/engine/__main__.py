@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import json
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -81,12 +82,7 @@ def setups_of(chosen: argparse.Namespace) -> list[Setup]:
         setups = [Setup("model", folder.name, ("repeat", "prefill", "extend", "decode"), folder)]
     return [
         replace(
-            setup,
-            cases=tuple(chosen.case or setup.cases),
-            engine_arguments={
-                chosen.server: setup.engine_arguments.get(chosen.server, {})
-                | chosen.engine_arguments
-            },
+            setup, cases=tuple(chosen.case or setup.cases), engine_arguments=chosen.engine_arguments
         )
         for setup in setups
     ]
@@ -106,6 +102,7 @@ def main(arguments: Sequence[str]) -> None:
     if not (importlib.util.find_spec(chosen.server) and torch.cuda.is_available()):
         server = SERVERS[chosen.server]
         sys.exit(f"This needs a GPU, and {server} and the wheel installed in this Python.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the engines end too.
     run = EngineRun(environment.describe("cuda") | settings_of(chosen))
     measure(chosen.server, setups_of(chosen), chosen.context, chosen.at_once, chosen.json, run)
     print(as_table(run.figures), "", *run.remarks, f"Wrote {chosen.json}", sep="\n")

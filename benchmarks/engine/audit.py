@@ -54,8 +54,13 @@ class Audit:
             return self._unaudited(hook, original, *args, **kwargs)
 
         joined = {"q_all": torch.cat(q, -1)} if isinstance(q := kwargs.get("q_all"), tuple) else {}
+        given = (each for each in (*args, *kwargs.values()) if isinstance(each, Tensor))
+        before = {id(each): each.clone() for each in given if each.dtype == torch.int32}
         with mock.patch.dict(WORKER.left, topk="it is being compared"):
-            theirs = _tensor_of(original(*args, **kwargs | joined)).clone()
+            written = _tensor_of(original(*args, **kwargs | joined))
+        theirs = written.clone()
+        if id(written) in before:  # Or a row that we failed to write would hold the server's.
+            written.copy_(before[id(written)])
         is_taken, result = hook.offer(args, kwargs)
         if not is_taken:
             return original(*args, **kwargs)

@@ -68,10 +68,13 @@ class _Recorder:
                     values.append(round(value, 4))
 
     def audit(self, group: Group, arm: Arm) -> None:
-        for kind, (calls, largest) in arm.run("audit").items():
-            limit, text = _AUDIT_LIMITS[kind]
-            findings = self.run.remarks if calls and largest <= limit else self.run.failures
-            findings.append(f"{group.name}: in {calls:,.0f} calls, {text.format(largest)}")
+        totals = arm.run("audit")
+        for kind, (limit, text) in _AUDIT_LIMITS.items():
+            calls, largest = totals.get(kind, (0, 0))
+            findings = self.run.remarks if largest <= limit else self.run.failures
+            finding = f"in {calls:,.0f} calls, {text.format(largest)}"
+            absence = f"the audit met no call of ours for the {kind}"
+            findings.append(f"{group.name}: {finding if calls else absence}")
 
     def invariance(self, group: Group, arm: Arm) -> None:
         for index, outcomes in enumerate(arm.run("invariance")):
@@ -110,7 +113,7 @@ def _ready(group: Group, arms: Sequence[Arm], run: EngineRun) -> bool:
 def measure(
     server: str, setups: Sequence[Setup], context: int, at_once: int, path: Path, run: EngineRun
 ) -> None:
-    """Saves the run at `path` after each round, and the engines' logs beside it."""
+    """Saves the run at `path` after each case, and the engines' logs beside it."""
     groups = [group for each in setups for group in _groups(server, each, context, path.parent)]
     recorder = _Recorder(run)
     for together in _rounds(groups, at_once):
@@ -125,4 +128,5 @@ def measure(
             for group, arms in [each for each in started if _ready(*each, run)]:
                 for case in group.cases:
                     recorder.record(group, case, arms)
+                    run.save(path)
         run.save(path)

@@ -93,7 +93,9 @@ class Setup:
     cases: tuple[str, ...]
     config: dict[str, Any] | Path  # Of a model with random weights, or the folder of a real one.
     drafts: int = 0  # The steps of its drafter.
-    engine_arguments: dict[str, dict[str, Any]] = field(default_factory=dict)  # For each server.
+    # SGLang then gathers the keys for attention, and takes the ragged top-k in place of the paged.
+    has_ragged_prefill: bool = False
+    engine_arguments: dict[str, Any] = field(default_factory=dict)
 
 
 _SETUPS = [
@@ -105,19 +107,7 @@ _SETUPS = [
         _RANK | {"first_k_dense_replace": 4},  # In vLLM the drafter's layer is then dense too.
         drafts=3,
     ),
-    # This backend takes the ragged top-k in prefill, where the default takes the paged one.
-    Setup(
-        "glm",
-        "GLM-5",
-        ("repeat", "prefill", "extend", "decode"),
-        _GLM,
-        engine_arguments={
-            "sglang": {
-                "dsa_prefill_backend": "flashmla_sparse",
-                "dsa_decode_backend": "flashmla_kv",
-            }
-        },
-    ),
+    Setup("glm", "GLM-5", ("repeat", "prefill", "extend", "decode"), _GLM, has_ragged_prefill=True),
     Setup("v32", "DeepSeek-V3.2", ("repeat", "prefill", "extend", "decode"), _DEEPSEEK),
     # With 3 layers, a decode step waits for the host. With 16 it waits for the GPU, as in service.
     Setup(

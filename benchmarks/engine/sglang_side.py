@@ -35,7 +35,9 @@ def engine_arguments(start: Start) -> dict[str, Any]:
             "speculative_eagle_topk": 1,
             "speculative_num_draft_tokens": steps + 1,
         }
-    return arguments | start.setup.engine_arguments.get("sglang", {})
+    if start.setup.has_ragged_prefill and not start.variant.is_deterministic:
+        arguments |= {"dsa_prefill_backend": "flashmla_sparse", "dsa_decode_backend": "flashmla_kv"}
+    return arguments | start.setup.engine_arguments
 
 
 def _run_scheduler_process(*args: Any, **kwargs: Any) -> Any:

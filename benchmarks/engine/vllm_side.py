@@ -32,7 +32,7 @@ def engine_arguments(start: Start) -> dict[str, Any]:
         }
     if drafts:
         arguments["speculative_config"] = {"method": "mtp", "num_speculative_tokens": drafts}
-    return arguments | start.setup.engine_arguments.get("vllm", {})
+    return arguments | start.setup.engine_arguments
 
 
 class Engine:

@@ -148,6 +148,7 @@ class Server:
         self.slots = (pages * page + torch.arange(page)).flatten(1).int()
         self.runner = SimpleNamespace(
             device="cpu",
+            model=torch.nn.Module(),
             page_size=page,
             server_args=runtime.get_server_args(),
             model_config=SimpleNamespace(

@@ -81,12 +81,12 @@ def measure(tmp_path, monkeypatch):
     return measure
 
 
-def fake(server, cases, config=SETUPS["v32"].config, **arguments):
-    return Setup("fake", "a | model", cases, config, engine_arguments={server: arguments})
+def fake(cases, config=SETUPS["v32"].config, **arguments):
+    return Setup("fake", "a | model", cases, config, engine_arguments=arguments)
 
 
 def test_every_timed_case_gives_each_arm_its_own_figures(measure):
-    run = measure("sglang", fake("sglang", tuple(cases.TURNS)))
+    run = measure("sglang", fake(tuple(cases.TURNS)))
     assert run.remarks == run.failures == []
     assert {name for _, name in TARGETS} <= {figure.name for figure in run.figures}
     assert {name for name, _ in TARGETS} <= {f"{x}-{y}" for x in SERVERS for y in SETUPS}
@@ -100,8 +100,8 @@ def test_every_timed_case_gives_each_arm_its_own_figures(measure):
 
 
 def test_a_wrong_attention_and_logprobs_that_follow_the_chunks_are_failures(measure):
-    run = measure("vllm", fake("vllm", ("audit", "invariance"), error=0.5))
-    assert run.remarks == []
+    run = measure("vllm", fake(("audit", "invariance"), error=0.5))
+    assert run.remarks == ["vllm-fake: the audit met no call of ours for the winners"]
     assert "in 9 calls, the server's attention differed by at most 5.0e-01" in run.failures[0]
     assert "a request had 2 sets of logprobs" in run.failures[1]
 
@@ -121,13 +121,13 @@ def test_small_models_share_the_gpu_and_a_real_one_does_not(tmp_path):
     ("fault", "message"), [("fails", "no such model"), ("ignores_plugin", "calls of []")]
 )
 def test_an_arm_that_is_not_what_it_should_be_is_not_timed(measure, fault, message):
-    run = measure("sglang", fake("sglang", ("audit",), Path(), **{fault: True}))
+    run = measure("sglang", fake(("audit",), Path(), **{fault: True}))
     assert message in run.failures[0] and run.failures[0].endswith("log")
     assert run.remarks == []
 
 
 def test_a_failed_case_and_calls_left_to_the_server_are_reported_beside_the_rest(measure):
-    run = measure("vllm", fake("vllm", ("decode", "prefill"), most=8))
+    run = measure("vllm", fake(("decode", "prefill"), most=8))
     (failure,) = run.failures
     assert "did not decode 16 requests at once" in failure
     assert run.remarks == [

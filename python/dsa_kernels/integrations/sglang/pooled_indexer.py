@@ -62,6 +62,7 @@ def _select(
     requests: tuple[Tensor, Tensor | None],
     pools: Tensor,
     tokens: Tensor,
+    scratch_bytes: int | None = None,
     **open_pool: Tensor | None,
 ) -> Tensor:
     """`pools` and `tokens` are each row's lengths. Rows of q past them are padding, and get -1."""
@@ -76,6 +77,7 @@ def _select(
         indexer.index_topk // size,
         cu_seqlens_q=requests[1],
         slots=_is_mapped(metadata),
+        scratch_bytes=scratch_bytes,
         layout=layout(),
     )
     places_in_a_pool = request_rows.even_bounds(size - 1, 1, q.device)
@@ -85,6 +87,14 @@ def _select(
     if rows < q.shape[0]:
         out = torch.nn.functional.pad(out, (0, 0, 0, q.shape[0] - rows), value=-1)
     return out
+
+
+def _scratch_bytes(plan: Any, device: torch.device) -> int | None:
+    """What SGLang's own scores would take, if its limit made it cut the rows."""
+    rows, keys = plan.seq_lens_expanded.shape[0], plan.ragged_total_k_rows
+    cut = sys.modules[POOLED_MODULE]._mqa_logits_row_chunks
+    first, *others = cut(num_rows=rows, num_cols=keys, device=device)
+    return int(first.stop * keys * torch.float32.itemsize) if others else None
 
 
 # These two have the parameters of SGLang's methods.
@@ -121,11 +131,11 @@ def _ragged(
         if _is_mapped(metadata):  # A row's own token is the last of its open pool, if it has one.
             requests, own = plan.ragged_paged_page_table_row_index, tokens - 1
             offsets = plan.ragged_paged_page_table[requests, own] - own
-        vars(plan)[_PREFILL] = table, offsets
-    table, offsets = vars(plan)[_PREFILL]
+        vars(plan)[_PREFILL] = table, offsets, _scratch_bytes(plan, q_fp8.device)
+    table, offsets, scratch_bytes = vars(plan)[_PREFILL]
     requests = table, metadata.attn_metadata.cu_seqlens_q
     inputs = q_fp8, weights, metadata, requests, plan.pooled_seq_lens_expanded, tokens
-    return _select(self, layer_id, *inputs, topk_offsets=offsets)
+    return _select(self, layer_id, *inputs, scratch_bytes, topk_offsets=offsets)
 
 
 def hook(_: Source) -> Hooked:

@@ -28,8 +28,6 @@ def _admit(backend: Any) -> None:
 
 
 def _obstacle(layer: Any, config: Any) -> str | None:
-    if layer.fused_qkv_a_proj._use_min_latency_gemm:
-        return "with bf16 weights, vLLM projects up to 16 tokens with its dsv3_fused_a_gemm"
     if config.speculative_config and config.speculative_config.method == "mtp":
         return "the MTP drafter's eh_proj is a cuBLAS product, which the mode does not replace"
     if reason := attention.obstacle(layer.impl):
@@ -52,6 +50,8 @@ def _hook_layer(module: ModuleType) -> None:
             _admit(getattr(importlib.import_module(home), name))
         self.supports_dense_mha_prefill = False  # So that short prompts take our attention too.
         original(self, vllm_config, *args, **kwargs)
+        # With bf16 weights, it would give up to 16 tokens to dsv3_fused_a_gemm.
+        self.fused_qkv_a_proj._use_min_latency_gemm = False
         refuse_deterministic_mode(_obstacle(self, vllm_config))
 
     module.DeepseekV32Attention.__init__ = build

@@ -51,6 +51,8 @@ def test_the_launcher_admits_sparse_attention_with_an_fp8_cache(tmp_path):
         resolve(tmp_path, kv_cache_dtype="bfloat16")
     with pytest.raises(RuntimeError, match="Ray's workers"):
         resolve(tmp_path, use_ray=True)
+    with pytest.raises(RuntimeError, match="pipeline"):
+        resolve(tmp_path, pp_size=2)
     assert resolve(tmp_path, attention_backend="fa3", kv_cache_dtype="bfloat16")
 
 
@@ -70,6 +72,22 @@ def test_a_worker_refuses_another_attention_kernel():
         serve(8, dsa_decode_backend="fa3", **MODE),
     ):
         pass
+
+
+def test_the_layers_own_products_are_made_invariant_or_refused():
+    model = importlib.import_module("sglang.srt.models.deepseek_v2")
+    layer = object.__new__(model.DeepseekV2AttentionMLA)
+    torch.nn.Module.__init__(layer)
+    layer._use_min_latency_q_b_gemm, layer.use_deep_gemm_bmm = True, False
+    layer.q_b_proj, layer.num_local_heads, layer.qk_head_dim = lambda x: (x + 1, None), 1, 1
+    layer.w_kc = torch.zeros(1).bfloat16()
+    with serve(8, **MODE) as server:
+        server.runner.model.layer = layer
+        type(server.backend)(server.runner)
+        assert layer.q_b_proj_forward(torch.ones(1)).item() == 2
+        layer.w_kc = layer.w_kc.to(torch.float8_e4m3fn)
+        with pytest.raises(RuntimeError, match="per_tensor_quant_mla_fp8"):
+            type(server.backend)(server.runner)
 
 
 def test_a_call_that_we_would_hand_back_stops_the_server():

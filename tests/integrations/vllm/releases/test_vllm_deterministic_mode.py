@@ -96,12 +96,14 @@ def test_the_mode_stays_refused(options, change, reason):
         vllm.v32_layer(config)
 
 
-def test_the_mode_stays_refused_with_v32s_weights_in_bf16():
+def test_few_tokens_get_no_product_of_their_own():
     config = vllm.settings(hidden_size=7168, q_lora_rank=1536)
     hopper = mock.Mock(is_cuda=lambda: True, is_device_capability=lambda number: number == 90)
     on_hopper = mock.patch("vllm.model_executor.models.deepseek_v2.current_platform", hopper)
-    with on_hopper, pytest.raises(RuntimeError, match="dsv3_fused_a_gemm"):
-        vllm.v32_layer(config)
+    with on_hopper, vllm.torch_utils.set_default_torch_dtype(torch.bfloat16):
+        projection = vllm.v32_layer(config).fused_qkv_a_proj
+        assert not projection._use_min_latency_gemm
+        assert type(projection)(7168, [1536, 576])._use_min_latency_gemm
 
 
 def test_the_mode_stays_refused_after_a_failed_self_check(monkeypatch):

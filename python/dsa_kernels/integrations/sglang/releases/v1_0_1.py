@@ -7,6 +7,7 @@ from dsa_kernels.integrations.sglang.releases import adapter
 from dsa_kernels.integrations.sglang.releases.adapter import Adapter, Scoring, parts
 
 _OPS = "sglang.kernels.ops.attention"
+_MODELS = "sglang.srt.models"
 _LAYERS = "sglang.srt.layers.attention"
 
 
@@ -120,6 +121,7 @@ _V4_PARTS = (
 _POOLED_PARTS = (
     *parts(
         adapter.POOLED_MODULE,
+        "_mqa_logits_row_chunks",
         "_should_fuse_kpool_topk",
         "IndexerKPool._get_index_k_read_buffer",
         "IndexerKPool._get_kpool_decode_metadata",
@@ -145,6 +147,12 @@ _DETERMINISTIC_PARTS = (
     f"{adapter.INDEXER_MODULE}:Indexer",
     f"{adapter.BACKEND_MODULE}:DeepseekSparseAttnBackend.set_dsa_prefill_impl",
     f"{_LAYERS}.dsa.dsa_prefill_cuda_graph:pcg_dsa_indexer_prefill_split",
+    *parts(
+        f"{_MODELS}.deepseek_v2",
+        "DeepseekV2AttentionMLA.prepare_qkv_latent",
+        "DeepseekV2AttentionMLA.q_b_proj_forward",
+    ),
+    f"{_MODELS}.deepseek_common.attention_forward_methods.forward_mla:DeepseekMLAForwardMixin",
     "sglang.srt.arg_groups.attention_hook:handle_deterministic_inference",
     "sglang.srt.batch_invariant_ops.batch_invariant_ops:enable_batch_invariant_mode",
 )
