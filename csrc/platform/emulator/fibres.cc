@@ -95,13 +95,29 @@ Cluster* cluster;
 Fibre* current;
 std::minstd_rand order;
 
-void yield() { dsa_switch_stack(&current->stack_pointer, cluster->scheduler); }
+// Returns the stack to resume. It is the scheduler's once no fibre can or may run.
+void* take_next() {
+  if (cluster->ready.empty() || cluster->fault) return cluster->scheduler;
+  current = cluster->ready.back();
+  cluster->ready.pop_back();
+  here = &current->coordinates;
+  return current->stack_pointer;
+}
+
+// One fibre hands over straight to the next. That has usually stopped at the same place, so the
+// processor predicts its returns.
+void yield() {
+  void** const own = &current->stack_pointer;
+  void* const next = take_next();
+  if (next != *own) dsa_switch_stack(own, next);
+}
 
 // The ready list is a stack, so the warp that moved last runs as far ahead as it can.
 void make_ready(std::vector<Fibre*>& fibres) {
   if (fibres.empty()) return;
-  std::rotate(fibres.begin(), fibres.begin() + order() % fibres.size(), fibres.end());
-  cluster->ready.insert(cluster->ready.end(), fibres.begin(), fibres.end());
+  const auto first = fibres.begin() + order() % fibres.size();
+  cluster->ready.insert(cluster->ready.end(), first, fibres.end());
+  cluster->ready.insert(cluster->ready.end(), fibres.begin(), first);
   fibres.clear();
 }
 
@@ -168,12 +184,7 @@ void run_cluster(Cluster& c) {
   std::vector<Fibre*> all;
   for (Fibre& fibre : c.fibres) all.push_back(&fibre);
   make_ready(all);
-  while (!c.ready.empty() && !c.fault) {
-    current = c.ready.back();
-    c.ready.pop_back();
-    here = &current->coordinates;
-    dsa_switch_stack(&c.scheduler, current->stack_pointer);
-  }
+  if (!c.ready.empty()) dsa_switch_stack(&c.scheduler, take_next());
   if (!c.fault && c.barrier.members > 0) c.fault = "deadlock: threads wait at different barriers";
   if (c.fault) throw std::runtime_error(std::string("dsa_kernels emulator: ") + c.fault);
 }
