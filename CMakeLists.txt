@@ -48,6 +48,19 @@ if(DSA_SANITIZE)
   add_link_options(${sanitizers})
 endif()
 
+set(cpu_backend ${DSA_HOST_SOURCES})
+list(FILTER cpu_backend INCLUDE REGEX "/cpu\\.cc$")
+if(DSA_SANITIZE)
+  # At -O1 its sums stay in memory, where every access is checked.
+  set_source_files_properties(${cpu_backend} PROPERTIES COMPILE_OPTIONS -O2)
+endif()
+if(DSA_PLATFORM STREQUAL "emulator")
+  # Its ops never reach the CPU backend, and the linker drops the functions that would call that.
+  list(REMOVE_ITEM DSA_HOST_SOURCES ${cpu_backend})
+  add_compile_options(-ffunction-sections)
+  add_link_options(LINKER:--gc-sections)
+endif()
+
 add_library(host_code OBJECT ${DSA_HOST_SOURCES})
 target_link_directories(host_code PUBLIC ${DSA_TORCH_DIR}/lib)
 target_link_libraries(host_code PUBLIC torch_cpu ${CMAKE_DL_LIBS})
@@ -120,7 +133,9 @@ if(DSA_PLATFORM STREQUAL "rocm")
       LANGUAGE CXX
       COMPILE_OPTIONS "${hip_options};${DSA_FLAGS_${source}}")
   endforeach()
-  target_sources(common_ops PRIVATE ${hip_sources})
+  # As sources of common_ops, they would be translated only once all the host code is compiled.
+  add_library(device_code OBJECT ${hip_sources})
+  target_link_libraries(common_ops PRIVATE device_code)
   # The loader must know this library by its name, since it cannot be opened without a runtime.
   set_target_properties(common_ops PROPERTIES OUTPUT_NAME common_ops_rocm)
 endif()

@@ -7,7 +7,7 @@ from build_scripts.build_wheel import rocm_or_fallback
 from helpers.wheels.installs import copy_sources, output, run
 
 FAMILY = "csrc/kernels/metadata_copy"
-OBJECT = f"CMakeFiles/common_ops.dir/hipified/{FAMILY}/metadata_copy.hip.o"
+OBJECT = f"CMakeFiles/device_code.dir/hipified/{FAMILY}/metadata_copy.hip.o"
 
 
 @pytest.mark.parametrize("edited", ["tuning.h", "metadata_copy.cu"])

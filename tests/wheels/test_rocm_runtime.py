@@ -144,7 +144,7 @@ def test_a_build_for_both_targets_gives_each_gpu_its_code_and_budget(
     monkeypatch.setenv("AMDGPU_TARGET", "gfx942;gfx950")
     output(run("cmake", "-GNinja", "-B", tmp_path, *driver.cmake_arguments("rocm")))
     objects = [
-        f"CMakeFiles/common_ops.dir/hipified/csrc/{name}.hip.o"
+        f"CMakeFiles/device_code.dir/hipified/csrc/{name}.hip.o"
         for name in ("platform/runtime", "kernels/metadata_copy/metadata_copy")
     ]
     output(run("ninja", *objects, cwd=tmp_path))
