@@ -1,8 +1,10 @@
 """The library cross-compiles for aarch64, and gives the reference's bits under torch in qemu."""
 
+import compileall
 import os
 import shutil
 import subprocess
+import sys
 from functools import partial
 
 import pytest
@@ -20,21 +22,29 @@ from helpers.indexer_batches import make_batch
 from helpers.wheels.installs import HERE, output, run
 
 PREFIX = ROOT / "build/aarch64"
+PACKAGES = PREFIX / "lib/python3.11/site-packages"
 QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
 FLOAT_TYPES = [torch.float32, torch.float16, torch.bfloat16]
+
+
+def compile_likely_imports():
+    """Bytecode is the same on every processor, and qemu makes it ten times slower."""
+    for name in list(sys.modules):
+        path = PACKAGES / name.replace(".", "/")
+        compileall.compile_file(path / "__init__.py" if path.is_dir() else f"{path}.py", quiet=2)
 
 
 @pytest.fixture(scope="module")
 def on_aarch64(tmp_path_factory):
     """Calls a function there. Returns its result, and its arguments as it left them."""
     folder = tmp_path_factory.mktemp("aarch64")
-    its_torch = PREFIX / "lib/python3.11/site-packages/torch"
     cross = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++"]
-    settings = [*driver.cmake_arguments("cpu"), *cross, f"-DDSA_TORCH_DIR={its_torch}"]
+    settings = [*driver.cmake_arguments("cpu"), *cross, f"-DDSA_TORCH_DIR={PACKAGES / 'torch'}"]
     output(run("cmake", "-GNinja", "-B", folder / "build", *settings))
     output(run("ninja", "-C", folder / "build"))
     shutil.copytree(ROOT / "python/dsa_kernels", folder / "dsa_kernels")
     (folder / "build/libcommon_ops.so").replace(folder / "dsa_kernels/libcommon_ops.so")
+    compile_likely_imports()
 
     with subprocess.Popen(
         [*QEMU, PREFIX / "bin/python", HERE / "call_server.py"],
