@@ -14,11 +14,15 @@ def _amd_architecture(device: torch.device) -> str:
     return str(torch.cuda.get_device_properties(device).gcnArchName) if is_amd else ""
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def native_fp8(device: torch.device) -> torch.dtype:
     """The e4m3 type that a device's matrix instructions take."""
     is_gfx942 = _amd_architecture(device).startswith("gfx942")
     return torch.float8_e4m3fnuz if is_gfx942 else torch.float8_e4m3fn
+
+
+# Only ROCm asks for a GPU's properties. The mark imports torch's compiler, which takes a second.
+if torch.version.hip:
+    native_fp8 = torch.compiler.assume_constant_result(native_fp8)  # type: ignore[no-untyped-call]
 
 
 def _fp8_type(dtype: torch.dtype | None, device: torch.device) -> torch.dtype:
