@@ -64,6 +64,11 @@ class alignas(64) SpanScorer {
   // Eight sums in registers hide the latency of an addition.
   static constexpr int kVectors = 2, kKeysAtOnce = 4;
   static constexpr int kPanel = kVectors * kLanes;
+#if defined(__SANITIZE_ADDRESS__)
+  static constexpr bool kFuses = false;  // Lane by lane, each access would be checked.
+#else
+  static constexpr bool kFuses = kIsa != Isa::kBaseline;
+#endif
 
   [[gnu::always_inline]] void widen(const uint8_t* __restrict bytes, int count,
                                     float* __restrict out) const {
@@ -82,7 +87,7 @@ class alignas(64) SpanScorer {
         const float element = keys_[(key + i / kVectors) * kHeadSize + d];
         const Vector queries = reinterpret_cast<const Vector*>(panel[d])[i % kVectors];
         Vector& sum = sums[i / kVectors][i % kVectors];
-        if constexpr (kIsa != Isa::kBaseline) {
+        if constexpr (kFuses) {
           Vector fused;
           for (int l = 0; l < kLanes; ++l) fused[l] = __builtin_fmaf(queries[l], element, sum[l]);
           sum = fused;
