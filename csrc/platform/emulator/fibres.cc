@@ -205,11 +205,13 @@ bool block_barrier(bool vote) {
   return any;
 }
 
-void numbered_barrier(int number, int threads) {
+void numbered_barrier(int number, int threads, bool waits) {
   Barrier& barrier = current->block->numbered_barriers[number];
   if (barrier.arrived > 0 && barrier.members != threads) fault("a barrier's threads disagree");
   barrier.members = threads;
-  arrive_and_wait(barrier);
+  if (waits) return arrive_and_wait(barrier);
+  ++barrier.arrived;
+  release_if_complete(barrier);
 }
 
 void cluster_sync() { arrive_and_wait(cluster->barrier); }

@@ -65,14 +65,16 @@ struct SumTree {
 
 template <Form kForm, int kTiles>
 DSA_DEVICE void work(const Launch& launch, BlockMemory<kForm, kTiles>& memory) {
-  Cursor<BlockMemory<kForm, kTiles>::kBuffers> cursor;
+  constexpr int kBuffers = BlockMemory<kForm, kTiles>::kBuffers;
+  for (uint32_t turn = 0; turn < kBuffers; ++turn) Cursor<kBuffers>{turn}.mark_emptied();
+  Cursor<kBuffers> cursor;
   for_each_span(launch, [&](const Span& span) {
     const Queries<kForm, kTiles> queries(launch.call, span, memory);
     SoftmaxTree softmax_tree;
     SumTree<kTiles> sum_tree;
     for (int leaf = span.first_leaf; leaf < span.end_leaf; ++leaf, ++cursor.turn) {
       const LeafPlace place(launch.plan, span, leaf);
-      wait_at(memory.filled[cursor.buffer()], cursor.lap_parity());
+      wait_until_filled(memory, cursor);
       const Key* keys = memory.leaves[cursor.buffer()];
       const int key_count = memory.key_counts[cursor.buffer()];
 
@@ -96,7 +98,7 @@ DSA_DEVICE void work(const Launch& launch, BlockMemory<kForm, kTiles>& memory) {
 
       Sums<kTiles> sums;
       if (key_count > 0) sums.template add_leaf<kForm>(keys, memory.boards);
-      arrive_at(memory.emptied[cursor.buffer()]);
+      cursor.mark_emptied();
       sums.multiply_by(memory.units);
       sum_tree.add(sums, place, launch, span, memory);
     }
