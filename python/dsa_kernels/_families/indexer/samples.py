@@ -37,7 +37,7 @@ class IndexerSample(Sample):
     groups: tuple[tuple[int, int, int], ...]
     heads: int
     k: int = 64
-    writes: Literal["slots", "positions", "scores"] = "slots"
+    writes: Literal["slots", "positions", "scores", "slots and positions"] = "slots"
     is_decode: bool = False  # Every row is passed as a request of its own.
     forced: int = 0  # Sink tokens, and as many local ones.
     # Small integers, and scales that are powers of two, make the arithmetic exact on any device.
@@ -87,6 +87,8 @@ class IndexerSample(Sample):
             t["table"] = table[reference.row_to_batch(t.pop("cu_seqlens_q"), rows)]
         if self.writes == "positions":
             t["offsets"] = integers(generator, 2**30, rows)
+        if self.writes == "slots and positions":
+            t["positions"] = poisoned(rows, self.k)
         if self.writes == "scores":
             t["out"] = poisoned(rows, table.shape[1] * self.page_size).float()
         return t
@@ -96,10 +98,10 @@ class IndexerSample(Sample):
         options |= {"cu_seqlens_q": t.get("cu_seqlens_q"), "layout": self.layout}
         if self.writes == "scores":
             return module.indexer_scores(*inputs, **options)
+        options.setdefault("slots", self.writes != "positions")
         return module.indexer_topk(
             *inputs,
             self.k,
-            slots=self.writes == "slots",
             offsets=t.get("offsets"),
             sink_tokens=self.forced,
             local_tokens=self.forced,
@@ -112,11 +114,15 @@ class IndexerSample(Sample):
             t = t | {"q": t["q"].view(torch.float8_e4m3fnuz), "weights": 4 * t["weights"]}
         if self.allocates:
             t["out"].copy_(self._run(dk, t))
+        elif "positions" in t:
+            self._run(dk, t, out=t["out"], out_positions=t["positions"])
         else:
             self._run(dk, t, out=t["out"])
 
     def reference(self, t: Tensors) -> None:
         t["out"].copy_(self._run(reference, t))
+        if "positions" in t:
+            t["positions"].copy_(self._run(reference, t, slots=False))
 
     def agrees(self, name: str, got: Tensors, expected: Tensors) -> bool:
         """In an `out` that is passed, scores past a row's length are unspecified."""
@@ -135,7 +141,7 @@ def _forms(rows: int) -> list[Sample]:
     return [
         IndexerSample(groups, 32, writes="scores"),
         IndexerSample(groups, 32, 16, writes="positions", forced=2),
-        IndexerSample(groups, 64, 16, is_decode=True),
+        IndexerSample(groups, 64, 16, is_decode=True, writes="slots and positions"),
         IndexerSample(groups, 16, 16, page_size=32, layout="tiled"),
     ]
 
