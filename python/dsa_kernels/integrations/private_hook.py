@@ -44,13 +44,11 @@ class _PrivateHook(Hook):
         return True  # The parameters are part of the code that was checked.
 
 
-def replace(owner: object, target: str, route: str, ours: Function) -> None:
-    """Hooks the attribute of a class or module with which the full name `target` ends.
+def wrap(original: Function, target: str, route: str, ours: Function) -> Function:
+    """What takes the place of the function with the full name `target`.
 
     `ours` gets each argument of a call under the original's name for it.
     """
-    name = target.rpartition(".")[2]
-    original = getattr(owner, name)
     parameters = list(inspect.signature(original).parameters)
 
     def by_name(*args: Any, **kwargs: Any) -> Any:
@@ -69,17 +67,17 @@ def replace(owner: object, target: str, route: str, ours: Function) -> None:
             return original(*args, **kwargs)
         return untraced(*args, **kwargs)
 
-    setattr(owner, name, hooked)
+    return hooked
 
 
 def replace_methods(owner: str, route: str, methods: Mapping[str, Function]) -> Hooked:
     """Hooks methods of the class with that full name, once the server imports its module."""
     home, _, name = owner.rpartition(".")
-    targets = {f"{owner}.{method}": ours for method, ours in methods.items()}
 
     def replace_all(module: ModuleType) -> None:
-        for target, ours in targets.items():
-            replace(getattr(module, name), target, route, ours)
+        kind = getattr(module, name)
+        for method, ours in methods.items():
+            setattr(kind, method, wrap(getattr(kind, method), f"{owner}.{method}", route, ours))
 
     on_import(home, replace_all)
-    return Hooked(list(targets))
+    return Hooked([f"{owner}.{method}" for method in methods])

@@ -34,8 +34,8 @@ class Server(ABC):
     def why_it_loads_no_plugins(self, source: Source) -> str | None:
         return None
 
-    def left_for_its_code(self, source: Source) -> dict[str, str]:
-        """Each route, or part of one, whose code is not known to us, and what differs."""
+    def left_for_its_code(self, source: Source, routes: list[str]) -> dict[str, str]:
+        """Each of these routes, or part of one, whose code is not known to us, and what differs."""
         return {}
 
     def bypasses(self) -> Iterable[str]:
@@ -69,7 +69,10 @@ class Server(ABC):
 
     def left(self, source: Source) -> dict[str, str]:
         """What stays the server's on any GPU, and why."""
-        left = self._waiting() | self.left_for_its_code(source) | self._switched_off()
+        left = self._waiting()
+        # Every process asks, so the code of a route that waits is not read.
+        left |= self.left_for_its_code(source, [name for name in self.routes if name not in left])
+        left |= self._switched_off()
         if source.digest(self.seam) is None:
             missing = self.seam.replace(":", ".")
             left[_ON_SEVERAL_RANKS] = f"they check and agree after {missing}, which is missing"

@@ -15,6 +15,10 @@ _IGNORED_FIELDS = ("annotation", "ctx", "kind", "returns", "type_comment", "type
 _CPP_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
+def parts(module: str, *names: str) -> tuple[str, ...]:
+    return tuple(f"{module}:{name}" for name in names)
+
+
 def _says_nothing(node: object) -> bool:
     """A docstring, or one of the empty pieces that some versions of Python put in an f-string."""
     if isinstance(node, ast.Expr):

@@ -116,9 +116,8 @@ class SGLang(Server):
     def why_it_loads_no_plugins(self, source: Source) -> str | None:
         return None if source.text(_REGISTRY) else "it has no plugin hook, which came in 0.5.11"
 
-    def left_for_its_code(self, source: Source) -> dict[str, str]:
-        private = [name for name in _ROUTES if name in releases.PRIVATE_ROUTES]
-        titles = {name: name for name in private if not _ROUTES[name].why_waiting()}
+    def left_for_its_code(self, source: Source, routes: list[str]) -> dict[str, str]:
+        titles = {name: name for name in routes if name in releases.PRIVATE_ROUTES}
         return {
             title: difference
             for route, title in (titles | {"plan": "the top-k plan"}).items()

@@ -7,7 +7,7 @@ vLLM still makes DeepGEMM's schedule in each step, because a call that we hand b
 
 import functools
 import sys
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from dsa_kernels._families.indexer.functions import indexer_topk
 from dsa_kernels._runtime.errors import UnsupportedError
 from dsa_kernels.integrations.hook import Function
 from dsa_kernels.integrations.on_import import on_import
-from dsa_kernels.integrations.private_hook import replace
+from dsa_kernels.integrations.private_hook import wrap
 from dsa_kernels.integrations.route import Hooked
 from dsa_kernels.integrations.vllm import indexer_step
 from dsa_kernels.integrations.vllm.releases import GENERIC_MODEL, INDEXER, ROCM_INDEXER, V4_LAYER
@@ -148,13 +148,10 @@ def _route_of(layer: Any) -> str | None:
 def _hook_inside(route: str, target: str, ours: Function, module: ModuleType) -> None:
     """vLLM gives the function to an op and to its models, inside a wrapper that takes it out of a
     piecewise graph. We replace what the wrapper calls, which reaches them all and keeps that."""
-    name = target.rpartition(".")[2]
-    wrapper = getattr(module, name)
+    wrapper = getattr(module, target.rpartition(".")[2])
     cell = wrapper.__closure__[wrapper.__code__.co_freevars.index("fn")]
     original = cell.cell_contents
-    holder = SimpleNamespace(**{name: original})
-    replace(holder, target, route, ours)
-    hooked = getattr(holder, name)
+    hooked = wrap(original, target, route, ours)
 
     @functools.wraps(original)
     def routed(hidden_states: Tensor, k_cache_prefix: Any, *args: Any, **kwargs: Any) -> Any:

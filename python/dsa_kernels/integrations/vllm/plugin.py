@@ -74,12 +74,11 @@ class VLLM(Server):
         """vLLM strips no name, and takes an empty list to allow nothing."""
         return plugin in allowlist.split(",")
 
-    def left_for_its_code(self, source: Source) -> dict[str, str]:
-        """Every process asks, so the code of a route that waits is not read."""
+    def left_for_its_code(self, source: Source, routes: list[str]) -> dict[str, str]:
         return {
             name: difference
-            for name, route in _PRIVATE_ROUTES.items()
-            if not route.why_waiting() and (difference := releases.closest(name, source).difference)
+            for name in routes
+            if name in _PRIVATE_ROUTES and (difference := releases.closest(name, source).difference)
         }
 
     def call_after_seam(self, function: Callable[[], None]) -> None:

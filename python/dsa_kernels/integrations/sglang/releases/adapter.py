@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from dsa_kernels.integrations.source import parts
+
 INDEXER_MODULE = "sglang.srt.layers.attention.dsa.dsa_indexer"
 BACKEND_MODULE = "sglang.srt.layers.attention.dsa_backend"
 TOPK_BACKEND_MODULE = "sglang.srt.layers.attention.dsa.dsa_topk_backend"
@@ -39,10 +41,6 @@ class Adapter:
     relies_on: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # The reasons for which a call of `Indexer` would not compute what `indexer_topk` does.
     indexer_obstacles: Callable[[Scoring], Iterator[str]] = lambda call: iter(())
-
-
-def parts(module: str, *names: str) -> tuple[str, ...]:
-    return tuple(f"{module}:{name}" for name in names)
 
 
 def plan_parts(topk_module: str, kernels: str) -> tuple[str, ...]:

@@ -1,7 +1,8 @@
 """SGLang 0.5.16, the last release with the package `jit_kernel`."""
 
 from dsa_kernels.integrations.sglang.releases import adapter
-from dsa_kernels.integrations.sglang.releases.adapter import Adapter, parts
+from dsa_kernels.integrations.sglang.releases.adapter import Adapter
+from dsa_kernels.integrations.source import parts
 
 _JIT = "sglang.jit_kernel"
 

@@ -4,7 +4,8 @@ import sys
 from collections.abc import Iterator
 
 from dsa_kernels.integrations.sglang.releases import adapter
-from dsa_kernels.integrations.sglang.releases.adapter import Adapter, Scoring, parts
+from dsa_kernels.integrations.sglang.releases.adapter import Adapter, Scoring
+from dsa_kernels.integrations.source import parts
 
 _OPS = "sglang.kernels.ops.attention"
 _MODELS = "sglang.srt.models"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsa_kernels.integrations import checked
-from dsa_kernels.integrations.source import Source
+from dsa_kernels.integrations.source import Source, parts
 
 RECORD = Path(__file__).with_name("checked.json")
 
@@ -27,13 +27,9 @@ class Adapter(NamedTuple):
     relies_on: Mapping[str, tuple[str, ...]]
 
 
-def _parts(module: str, *names: str) -> tuple[str, ...]:
-    return tuple(f"{module}:{name}" for name in names)
-
-
 _ANY_INDEXER = (
-    *_parts(INDEXER, "sparse_attn_indexer", "kv_cache_as_quant_view"),
-    *_parts(
+    *parts(INDEXER, "sparse_attn_indexer", "kv_cache_as_quant_view"),
+    *parts(
         ROCM_INDEXER,
         "rocm_aiter_sparse_attn_indexer",
         "_indexer_k_is_c4a_block_flat",
@@ -41,7 +37,7 @@ _ANY_INDEXER = (
         "cp_gather_indexer_k_quant_cache_triton",
         "indexer_k_cache_is_shuffled",
     ),
-    *_parts(
+    *parts(
         INDEXER_BACKEND,
         "BuildPrefillChunkMetadataKernel.kernel",
         "DeepseekV32IndexerMetadataBuilder._prepare_decode_tensors",
@@ -61,7 +57,7 @@ ADAPTERS = {
             "indexer": (*_ANY_INDEXER, f"{GENERIC_MODEL}:DeepseekV32IndexerCache"),
             "v4_indexer": (*_ANY_INDEXER, f"{V4_LAYER}:DeepseekV4IndexerCache"),
             "attention": (
-                *_parts(
+                *parts(
                     ATTENTION_BACKEND,
                     "FlashMLASparseImpl.__init__",
                     "FlashMLASparseImpl._forward_fp8_kv_mixed_batch",
@@ -71,7 +67,7 @@ ADAPTERS = {
                     "_fp8_kv_pages",
                 ),
                 f"{_SPARSE_LAYER}:SparseMLACommonImpl._convert_logical_to_physical_topk",
-                *_parts(
+                *parts(
                     "vllm.v1.attention.backends.mla.sparse_utils",
                     "flat_kv_row_view",
                     "triton_convert_req_index_to_global_index",
@@ -79,8 +75,8 @@ ADAPTERS = {
             ),
             # All of the layer that was read for kernels that depend on the batch.
             "deterministic_mode": (
-                *_parts(V32_LAYER, "DeepseekV32Attention", "DeepseekV32Indexer"),
-                *_parts(
+                *parts(V32_LAYER, "DeepseekV32Attention", "DeepseekV32Indexer"),
+                *parts(
                     "vllm.models.deepseek_v32.common.kernels",
                     "_fused_norm_rope_kernel",
                     "_fused_q_kernel",
@@ -90,7 +86,7 @@ ADAPTERS = {
                 "vllm.models.deepseek_v32.nvidia.glm52_low_latency_gemm:_runtime_ok",
                 "vllm.models.deepseek_v32.nvidia.model:DeepseekV32DecoderLayer",
                 f"{GENERIC_MODEL}:DeepSeekV2FusedQkvAProjLinear",
-                *_parts(_MLA_LAYER, "MLAAttention.__init__", "MLAAttention._use_sparse_mha"),
+                *parts(_MLA_LAYER, "MLAAttention.__init__", "MLAAttention._use_sparse_mha"),
                 f"{_SPARSE_LAYER}:SparseMLACommonMetadataBuilder.build",
             ),
         }
