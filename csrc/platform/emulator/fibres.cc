@@ -205,13 +205,11 @@ bool block_barrier(bool vote) {
   return any;
 }
 
-void numbered_barrier(int number, int threads, bool waits) {
+void numbered_barrier(int number, int threads) {
   Barrier& barrier = current->block->numbered_barriers[number];
   if (barrier.arrived > 0 && barrier.members != threads) fault("a barrier's threads disagree");
   barrier.members = threads;
-  if (waits) return arrive_and_wait(barrier);
-  ++barrier.arrived;
-  release_if_complete(barrier);
+  arrive_and_wait(barrier);
 }
 
 void cluster_sync() { arrive_and_wait(cluster->barrier); }

@@ -31,7 +31,7 @@ inline std::array<int, 16> event_counts;
 // Returns whether any thread voted.
 bool block_barrier(bool vote);
 // Counts the running fibre as one of `threads`.
-void numbered_barrier(int number, int threads, bool waits);
+void numbered_barrier(int number, int threads);
 void cluster_sync();
 // Blocks until some fibre of the cluster wakes the sleepers.
 void sleep();

@@ -131,20 +131,23 @@ inline void cluster_arrive() {}
 inline void cluster_wait() { emulator::cluster_sync(); }
 
 struct BarrierState {
-  int32_t bytes_due;
-  bool is_expecting;
-  bool parity;
+  int32_t bytes_due = 0;
+  uint16_t arrivals = 1;
+  uint16_t arrived : 15 = 0;
+  uint16_t parity : 1 = 0;
 
-  void add(int bytes, bool expects) {
-    if (expects && is_expecting) emulator::fault("a barrier expects twice in one phase");
-    is_expecting |= expects;
+  void add(int bytes, bool arrives) {
+    if (arrives && arrived == arrivals) emulator::fault("a barrier expects twice in one phase");
+    arrived += arrives;
     bytes_due += bytes;
-    if (!is_expecting || bytes_due > 0) return;
+    if (arrived < arrivals || bytes_due > 0) return;
     if (bytes_due < 0) emulator::fault("a barrier received more than it expected");
-    *this = {0, false, !parity};
+    arrived = 0;
+    parity ^= 1;
     emulator::wake_sleepers();
   }
 };
+static_assert(sizeof(BarrierState) == sizeof(TransactionBarrier));
 
 inline BarrierState& state_of(TransactionBarrier& barrier) {
   return reinterpret_cast<BarrierState&>(barrier);

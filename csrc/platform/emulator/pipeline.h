@@ -5,13 +5,15 @@ namespace dsa {
 
 template <int kThreads>
 void sync_some_threads(int barrier) {
-  emulator::numbered_barrier(barrier, kThreads, true);
+  emulator::numbered_barrier(barrier, kThreads);
 }
 
-template <int kThreads>
-void arrive_without_waiting(int barrier) {
-  warp_sync();  // A warp arrives as one.
-  emulator::numbered_barrier(barrier, kThreads, false);
+inline void open_barrier(TransactionBarrier& barrier, int arrivals) {
+  state_of(barrier) = {.arrivals = static_cast<uint16_t>(arrivals)};
+}
+inline void arrive_at(TransactionBarrier& barrier) { expect_bytes(barrier, 0); }
+inline void wait_at(TransactionBarrier& barrier, uint32_t parity) {
+  wait_for_bytes(barrier, parity);
 }
 
 template <int kRegisters>

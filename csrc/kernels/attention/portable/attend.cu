@@ -27,12 +27,11 @@ DSA_KERNEL(kThreads, 1)
 void attend_kernel(const Launch launch) {
   if constexpr (kCanRun<kForm>) {
     auto& memory = *reinterpret_cast<BlockMemory<kForm, kTiles>*>(shared_memory());
-    if constexpr (kForm == Form::kSm90) {
-      if (threadIdx.x == 0) {
-        for (TransactionBarrier& barrier : memory.filled) init_barrier(barrier);
-      }
-      __syncthreads();
+    if (threadIdx.x < memory.kBuffers) {
+      open_barrier(memory.filled[threadIdx.x], kLoaders);
+      open_barrier(memory.emptied[threadIdx.x], kWorkers);
     }
+    __syncthreads();
     wait_for_prior_kernels();
     // The merge's blocks have no room beside these, and would crowd onto the idle multiprocessors.
     if (!launch.plan.splits_rows()) release_next_kernel();

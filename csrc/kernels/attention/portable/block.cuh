@@ -16,8 +16,7 @@ inline constexpr int kWorkers = kWorkerWarps * kWarpSize;
 inline constexpr int kLoaders = kLeafKeys;
 inline constexpr int kThreads = kWorkers + kLoaders;
 
-// The numbers of the block's barriers. The last is one for each buffer.
-enum BarrierNumber { kWorkersMeet = 1, kLoadersMeet, kBufferFilled, kBufferEmptied };
+enum BarrierNumber { kWorkersMeet = 1, kLoadersMeet };
 
 DSA_DEVICE int loader_index() { return threadIdx.x - kWorkers; }
 DSA_DEVICE void sync_workers() { sync_some_threads<kWorkers>(kWorkersMeet); }
@@ -89,7 +88,9 @@ struct BlockMemory {
   Units units[kHeads];  // Of the query or the weights on each board.
   float normalisers[kHeads];
   int key_counts[kBuffers];
-  TransactionBarrier filled[kBuffers];
+  // Every loader arrives at the first, and every worker at the second. racecheck follows neither a
+  // `bar.arrive`, nor one lane's arrival for the accesses of others.
+  TransactionBarrier filled[kBuffers], emptied[kBuffers];
 };
 
 static_assert(sizeof(BlockMemory<Form::kSm80, 2>) <= 99 * 1024, "the least that any target has");
@@ -101,12 +102,6 @@ struct Cursor {
 
   DSA_DEVICE int buffer() const { return turn % kBuffers; }
   DSA_DEVICE uint32_t lap_parity() const { return turn / kBuffers % 2; }
-  DSA_DEVICE void wait_until_emptied() const {
-    sync_some_threads<kThreads>(kBufferEmptied + buffer());
-  }
-  DSA_DEVICE void mark_emptied() const {
-    arrive_without_waiting<kThreads>(kBufferEmptied + buffer());
-  }
 };
 
 // Some numbers times `factor` fill the top of fp16's range, whatever their own. Their products with

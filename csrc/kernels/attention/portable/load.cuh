@@ -13,23 +13,27 @@ DSA_DEVICE void clear(Key& key) {
   for (int i = 0; i < kKeyVectors; ++i) reinterpret_cast<Bytes16*>(&key)[i] = {};
 }
 
+// In the first lap it does not wait.
+template <class Memory>
+DSA_DEVICE void wait_until_emptied(Memory& memory, Cursor<Memory::kBuffers> cursor) {
+  wait_at(memory.emptied[cursor.buffer()], cursor.lap_parity() ^ 1);
+}
+
 // Each loader has the slot of one key, or -1 if the leaf has no such key.
 template <int kTiles>
 DSA_DEVICE void fill(BlockMemory<Form::kSm90, kTiles>& memory, Cursor<2> cursor, const Params& call,
                      int32_t slot, int key_count) {
   Key& key = memory.leaves[cursor.buffer()][loader_index()];
   TransactionBarrier& filled = memory.filled[cursor.buffer()];
-  cursor.wait_until_emptied();
-  if (slot >= 0) copy_bytes(&key, &call.cache[slot], sizeof(Key), filled);
-  if (key_count > 0 && key_count < kLeafKeys) {
-    if (slot < 0) clear(key);
+  wait_until_emptied(memory, cursor);
+  if (slot >= 0) {
+    copy_bytes(&key, &call.cache[slot], sizeof(Key), filled);
+  } else if (key_count > 0) {
+    clear(key);
     hand_over_to_copies();
-    sync_loaders();
   }
-  if (loader_index() == 0) {
-    memory.key_counts[cursor.buffer()] = key_count;
-    expect_bytes(filled, key_count * sizeof(Key));
-  }
+  if (loader_index() == 0) memory.key_counts[cursor.buffer()] = key_count;
+  expect_bytes(filled, slot >= 0 ? sizeof(Key) : 0);
 }
 
 template <int kTiles>
@@ -41,7 +45,7 @@ DSA_DEVICE void fill(BlockMemory<Form::kSm80, kTiles>& memory, Cursor<1> cursor,
       prefetch(reinterpret_cast<const char*>(&call.cache[slot]) + at);
     }
   }
-  cursor.wait_until_emptied();
+  wait_until_emptied(memory, cursor);
   // A warp copies its keys one by one, with adjacent vectors in adjacent lanes.
   const int first = loader_index() - lane_index(), count = min(key_count - first, kWarpSize);
 #pragma unroll 8
@@ -54,17 +58,7 @@ DSA_DEVICE void fill(BlockMemory<Form::kSm80, kTiles>& memory, Cursor<1> cursor,
   if (slot < 0 && key_count > 0) clear(memory.leaves[0][loader_index()]);
   if (loader_index() == 0) memory.key_counts[0] = key_count;
   wait_for_async_copies();
-  arrive_without_waiting<kThreads>(kBufferFilled);
-}
-
-// For the workers.
-template <Form kForm, int kTiles, int kBuffers>
-DSA_DEVICE void wait_until_filled(BlockMemory<kForm, kTiles>& memory, Cursor<kBuffers> cursor) {
-  if constexpr (kForm == Form::kSm90) {
-    wait_for_bytes(memory.filled[cursor.buffer()], cursor.lap_parity());
-  } else {
-    sync_some_threads<kThreads>(kBufferFilled);
-  }
+  arrive_at(memory.filled[0]);
 }
 
 // After a block's first span the loaders are ahead of the workers, who then find these in L2.
@@ -97,9 +91,8 @@ DSA_DEVICE void load(const Launch& launch, Memory& memory) {
       if (leaf == span.first_leaf && cursor.turn > 0) prefetch_queries(launch, span);
     }
     if (loader_index() == 0) call.check_length(span.row);
+    sync_loaders();  // The census is free again.
   });
-  // No barrier is left half full.
-  for (int i = 0; i < Memory::kBuffers; ++i, ++cursor.turn) cursor.wait_until_emptied();
 }
 
 }  // namespace dsa::attention::portable

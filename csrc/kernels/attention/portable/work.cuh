@@ -65,16 +65,14 @@ struct SumTree {
 
 template <Form kForm, int kTiles>
 DSA_DEVICE void work(const Launch& launch, BlockMemory<kForm, kTiles>& memory) {
-  constexpr int kBuffers = BlockMemory<kForm, kTiles>::kBuffers;
-  for (uint32_t turn = 0; turn < kBuffers; ++turn) Cursor<kBuffers>{turn}.mark_emptied();
-  Cursor<kBuffers> cursor;
+  Cursor<BlockMemory<kForm, kTiles>::kBuffers> cursor;
   for_each_span(launch, [&](const Span& span) {
     const Queries<kForm, kTiles> queries(launch.call, span, memory);
     SoftmaxTree softmax_tree;
     SumTree<kTiles> sum_tree;
     for (int leaf = span.first_leaf; leaf < span.end_leaf; ++leaf, ++cursor.turn) {
       const LeafPlace place(launch.plan, span, leaf);
-      wait_until_filled(memory, cursor);
+      wait_at(memory.filled[cursor.buffer()], cursor.lap_parity());
       const Key* keys = memory.leaves[cursor.buffer()];
       const int key_count = memory.key_counts[cursor.buffer()];
 
@@ -98,7 +96,7 @@ DSA_DEVICE void work(const Launch& launch, BlockMemory<kForm, kTiles>& memory) {
 
       Sums<kTiles> sums;
       if (key_count > 0) sums.template add_leaf<kForm>(keys, memory.boards);
-      cursor.mark_emptied();
+      arrive_at(memory.emptied[cursor.buffer()]);
       sums.multiply_by(memory.units);
       sum_tree.add(sums, place, launch, span, memory);
     }
