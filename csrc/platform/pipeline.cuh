@@ -3,9 +3,10 @@
 //
 //   sync_some_threads      a barrier for whole warps, named by a number. __syncthreads() has 0
 //   open_barrier           makes a TransactionBarrier whose phases each take so many arrivals
-//   arrive_at, wait_at     what a thread did before it arrived is seen after the phase of that
-//   parity give_up_registers<n>,  each thread of four warps, which must all call it, then has n.
-//   Taking take_registers<n>      waits until others have given up enough. Only sm90a does either
+//   arrive_at, wait_at     what a thread did before it arrived is seen by one that has waited for
+//                          the parity of that phase
+//   give_up_registers<n>,  each thread of four warps, which must all call it, then has n. Taking
+//   take_registers<n>      waits until others have given up enough. Only sm90a does either
 //   copy_vector_async      16 bytes from global to shared memory, there after
 //                          wait_for_async_copies()
 //

@@ -12,55 +12,49 @@ constexpr int kBlocksPerMultiprocessor = 10;
 
 using Piece = float[kPieceSize];
 
+// In place of an element's type, for input of any type whose pieces are not aligned vectors.
+struct Scattered {};
+
 // Some consecutive elements, as they lie in memory. Widening waits for the loads, so it comes apart
 // from them, once all of a thread's are in flight.
-template <int kCount, bool kIsAligned>
+template <class Element, int kCount>
 class Loaded {
  public:
-  DSA_DEVICE Loaded(const Input& in, const char* first) : type_(in.type) {
-    if constexpr (kIsAligned) {
-      load_half(0, first);
-      if (type_ == FloatType::kFloat32) load_half(kCount / 2, first + kCount * sizeof(Float16));
-    } else {
-      type_ = FloatType::kFloat32;
+  DSA_DEVICE Loaded(const Input& in, const char* first) {
+    if constexpr (std::is_same_v<Element, Scattered>) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         words_[i] = bit_cast<uint32_t>(read_float(in.type, first + i * in.element_bytes));
+      }
+    } else if constexpr (kWords < 4) {
+#pragma unroll
+      for (int i = 0; i < kWords; ++i) words_[i] = reinterpret_cast<const uint32_t*>(first)[i];
+    } else {
+#pragma unroll
+      for (int word = 0; word < kWords; word += 4) {
+        const Bytes16 vector = load_vector(first + word * sizeof(uint32_t));
+#pragma unroll
+        for (int i = 0; i < 4; ++i) words_[word + i] = vector.words[i];
       }
     }
   }
 
   DSA_DEVICE void widen(float (&values)[kCount]) const {
-    if (type_ == FloatType::kBFloat16) return widen_pairs<BFloat16>(values);
-    if (type_ == FloatType::kFloat16) return widen_pairs<Float16>(values);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) values[i] = bit_cast<float>(words_[i]);
-  }
-
- private:
-  DSA_DEVICE void load_half(int first_word, const char* address) {
-    if constexpr (kCount == 2) {
-      words_[first_word] = *reinterpret_cast<const uint32_t*>(address);
-    } else {
-#pragma unroll
-      for (int word = 0; word < kCount / 2; word += 4) {
-        const Bytes16 vector = load_vector(address + word * sizeof(uint32_t));
-#pragma unroll
-        for (int i = 0; i < 4; ++i) words_[first_word + word + i] = vector.words[i];
+    for (int i = 0; i < kCount; ++i) {
+      if constexpr (kIsNarrow) {
+        values[i] = to_float(Element{static_cast<uint16_t>(words_[i / 2] >> i % 2 * 16)});
+      } else {
+        values[i] = bit_cast<float>(words_[i]);
       }
     }
   }
 
-  template <class Element>
-  DSA_DEVICE void widen_pairs(float (&values)[kCount]) const {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      values[i] = to_float(Element{static_cast<uint16_t>(words_[i / 2] >> i % 2 * 16)});
-    }
-  }
+ private:
+  static constexpr bool kIsNarrow = sizeof(Element) == 2;
+  static constexpr int kWords = kIsNarrow ? kCount / 2 : kCount;
 
-  FloatType type_;
-  uint32_t words_[kCount];
+  uint32_t words_[kWords];
 };
 
 DSA_DEVICE void transform(Piece& values, int piece) {
@@ -90,7 +84,8 @@ DSA_DEVICE void divide(Piece& values, float divisor) {
   }
 }
 
-template <Job kJob, bool kIsAligned>
+// A store of keys spends much of its time fetching cold code, so no kernel has another's paths.
+template <Job kJob, bool kHasHadamard, class Element>
 DSA_KERNEL(kThreads, kBlocksPerMultiprocessor)
 void quantize_groups(const Params params) {
   // Find this thread's piece. One past the last group repeats that, since shuffles need all lanes.
@@ -113,15 +108,15 @@ void quantize_groups(const Params params) {
   wait_for_prior_kernels_with(first, rope_first, slot_or_weight);
   release_next_kernel();
 
-  const Loaded<kPieceSize, kIsAligned> elements(in, first);
-  const Loaded<2, kIsAligned> rope_elements(in, rope_first);
+  const Loaded<Element, kPieceSize> elements(in, first);
+  const Loaded<Element, 2> rope_elements(in, rope_first);
   const int64_t slot = kJob == Job::kQueries ? 0 : params.slots.read(slot_or_weight);
   const float weight =
       kJob == Job::kQueries ? read_float(params.weights.type, slot_or_weight) : 1.0f;
   Piece values;
   elements.widen(values);
 
-  if (kJob != Job::kAttentionKeys && params.has_hadamard) transform(values, piece);
+  if constexpr (kHasHadamard) transform(values, piece);
   uint32_t largest = largest_magnitude(values);
 #pragma unroll
   for (int gap = 1; gap < kPieces; gap *= 2) largest = max(largest, shuffle_xor(largest, gap));
@@ -156,15 +151,26 @@ bool has_aligned_pieces(const Input& in) {
   return in.element_bytes == size_of(in.type) && offsets % sizeof(Bytes16) == 0;
 }
 
-}  // namespace
-
-void run_gpu(const Params& params, GpuContext& gpu) {
+template <Job kJob, bool kHasHadamard>
+void launch_for_input(const Params& params, GpuContext& gpu) {
   const LaunchShape shape{
       .grid = ceil_div<uint32_t>(params.rows * params.groups * kPieces, kThreads),
       .block = kThreads};
+  const auto launch_for = [&]<class Element>(Element) {
+    launch<quantize_groups<kJob, kHasHadamard, Element>>(shape, gpu, params);
+  };
+  has_aligned_pieces(params.in) ? visit_float_type(params.in.type, launch_for)
+                                : launch_for(Scattered{});
+}
+
+}  // namespace
+
+void run_gpu(const Params& params, GpuContext& gpu) {
   visit_job(params.job, [&]<Job kJob>() {
-    has_aligned_pieces(params.in) ? launch<quantize_groups<kJob, true>>(shape, gpu, params)
-                                  : launch<quantize_groups<kJob, false>>(shape, gpu, params);
+    if constexpr (kJob != Job::kAttentionKeys) {
+      if (params.has_hadamard) return launch_for_input<kJob, true>(params, gpu);
+    }
+    launch_for_input<kJob, false>(params, gpu);
   });
 }
 
