@@ -133,7 +133,7 @@ void grant_resources(KernelHandle& kernel, const LaunchShape& shape, int device)
 
 #if defined(DSA_PLATFORM_CUDA)
 struct LaunchConfig : cudaLaunchConfig_t {
-  cudaLaunchAttribute attributes[2] = {};
+  cudaLaunchAttribute attributes[3] = {};
 
   LaunchConfig(const LaunchShape& shape, bool dependent, void* on_stream) : cudaLaunchConfig_t{} {
     gridDim = shape.grid;
@@ -148,6 +148,11 @@ struct LaunchConfig : cudaLaunchConfig_t {
     if (shape.cluster_blocks > 1) {
       attributes[numAttrs].id = cudaLaunchAttributeClusterDimension;
       attributes[numAttrs++].val.clusterDim = {static_cast<unsigned>(shape.cluster_blocks), 1, 1};
+    }
+    if (shape.overtakes_other_streams) {
+      attributes[numAttrs].id = cudaLaunchAttributePriority;
+      check(cudaDeviceGetStreamPriorityRange(nullptr, &attributes[numAttrs++].val.priority),
+            "asking for the highest priority");
     }
   }
 };

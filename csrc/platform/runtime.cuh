@@ -14,6 +14,9 @@ struct LaunchShape {
   // A multiprocessor divides its on-chip memory between shared memory and L1 for the blocks that it
   // starts with. With this it takes all the shared memory, so that the next kernel's can join them.
   bool leaves_room_for_next = false;
+  // The GPU places blocks in the order of their launches, so a kernel of another stream that waits
+  // for room holds back even those that would fit. With this they have the highest priority.
+  bool overtakes_other_streams = false;
 };
 
 // A kernel as the runtime sees it, with what it has been granted on each device.

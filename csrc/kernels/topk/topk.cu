@@ -50,7 +50,9 @@ Launch<Job> arguments_of(const Job& job, const LaunchPlan& plan) {
 template <class Job>
 void launch_grouped(const Job& job, const LaunchPlan& plan, const GpuContext& gpu) {
   if constexpr (kHasClusters) {
-    launch<topk_grouped<Job>>(shape_of(plan), gpu, arguments_of(job, plan));
+    LaunchShape shape = shape_of(plan);
+    shape.overtakes_other_streams = std::is_same_v<Job, HandedRows>;  // To start beside the scorer.
+    launch<topk_grouped<Job>>(shape, gpu, arguments_of(job, plan));
   }
 }
 
