@@ -12,7 +12,6 @@ from typing import Any
 from benchmarks.engine import probe
 from benchmarks.engine.cases import TURNS, Client
 from benchmarks.engine.setups import Start
-from dsa_kernels.integrations.route import UNTRIED_SWITCH
 
 _client: Client  # In the arm's process.
 
@@ -30,8 +29,6 @@ def _start(start: Start) -> Any:
         os.dup2(log.fileno(), 2)
     os.environ[probe.FOLDER] = str(start.folder)
     os.environ["DSA_KERNELS"] = "on" if start.variant.has_plugin else "off"
-    if start.variant.is_deterministic:
-        os.environ[UNTRIED_SWITCH] = "on"
     if start.variant.is_audited:
         (start.folder / probe.AUDITS).touch()
     if start.is_random:

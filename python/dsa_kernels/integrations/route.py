@@ -40,7 +40,7 @@ class Route:
         if self.tried_on is None or switches.is_on(UNTRIED_SWITCH, default=False):
             return None
         if not self.tried_on:
-            return f"it has not run in a real engine, so it waits for {UNTRIED_SWITCH}=on"
+            return f"it has not been timed in a real engine, so it waits for {UNTRIED_SWITCH}=on"
         if device is None or device.type != "cuda" or _target(device) in self.tried_on:
             return None
         tried = " and ".join(self.tried_on)

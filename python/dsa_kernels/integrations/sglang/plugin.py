@@ -85,12 +85,14 @@ def _hook_indexer(source: Source) -> Hooked:
 _ROUTES = {
     "indexer": Route(_hook_indexer, ("indexer",), tried_on=("sm90",)),
     **{module.family: _functions_of(module.family) for module in MODULES},
-    "attention": Route(attention.hook, ("attention",), tried_on=()),
-    "stores": Route(stores.hook, ("quantize",), tried_on=()),
+    "attention": Route(attention.hook, ("attention",), tried_on=("sm90",)),
+    "stores": Route(stores.hook, ("quantize",), tried_on=("sm90",)),
     "v4_indexer": Route(v4_indexer.hook, ("indexer",), tried_on=()),
     "pooled_indexer": Route(pooled_indexer.hook, ("indexer",), tried_on=()),
     "row_split": Route(row_split.hook, ("indexer",), tried_on=()),
-    "deterministic_mode": Route(deterministic_mode.hook, deterministic_mode.NEEDS, tried_on=()),
+    "deterministic_mode": Route(
+        deterministic_mode.hook, deterministic_mode.NEEDS, tried_on=("sm90",)
+    ),
 }
 
 

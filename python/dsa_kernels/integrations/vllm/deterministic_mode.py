@@ -34,6 +34,8 @@ def _obstacle(layer: Any, config: Any) -> str | None:
         return reason
     if layer.indexer is None:  # It uses an earlier layer's winners.
         return None
+    if layer.use_shardq and (reason := indexer.obstacle_to_shardq()):
+        return reason
     scorer = layer.indexer
     return indexer.obstacle(scorer.n_head, **vars(scorer.indexer_op)) or why_unsupported(
         "indexer", layer.topk_indices_buffer.device, head_size=scorer.head_dim, k=scorer.topk_tokens

@@ -21,6 +21,7 @@ from dsa_kernels.integrations.private_hook import wrap
 from dsa_kernels.integrations.route import Hooked
 from dsa_kernels.integrations.vllm import indexer_step
 from dsa_kernels.integrations.vllm.releases import GENERIC_MODEL, INDEXER, ROCM_INDEXER, V4_LAYER
+from dsa_kernels.integrations.worker import WORKER
 
 # The class of the layer that owns the keys tells the models apart, and chooses the metadata.
 _V4_CACHE = f"{V4_LAYER}.DeepseekV4IndexerCache"
@@ -38,6 +39,10 @@ def _context() -> Any:
 def _name(layer: Any) -> str:
     """vLLM may wrap a layer's name for the compiler."""
     return str(getattr(layer, "value", layer))
+
+
+def _step(context: Any, call: dict[str, Any]) -> Any:
+    return context.attn_metadata[_name(call["k_cache_prefix"])]
 
 
 def _cache_class(context: Any, layer: Any) -> str:
@@ -73,6 +78,11 @@ def obstacle(
     return None
 
 
+def obstacle_to_shardq() -> str | None:
+    reason = WORKER.left.get("shardq")
+    return reason and f"shardq stays the server's: {reason}"
+
+
 def _require_support(context: Any, q: Tensor, call: dict[str, Any]) -> None:
     cache = _cache_class(context, call["k_cache_prefix"])
     reason = obstacle(q.shape[1], **call)
@@ -82,12 +92,14 @@ def _require_support(context: Any, q: Tensor, call: dict[str, Any]) -> None:
         reason = reason or "the call also stores keys"
     elif cache == _V4_CACHE and q.dtype == torch.float8_e4m3fnuz:
         reason = "DeepSeek-V4 stores e4m3fn keys, and this GPU's queries are e4m3fnuz"
+    elif (prefill := _step(context, call).prefill) and prefill.shardq_split is not None:
+        reason = reason or obstacle_to_shardq()
     if reason:
         raise UnsupportedError(f"dsa_kernels: {reason}")
 
 
 def _select(context: Any, q: Tensor, call: dict[str, Any], layout: str) -> None:
-    step = context.attn_metadata[_name(call["k_cache_prefix"])]
+    step = _step(context, call)
     weights, cache, k = call["weights"], call["kv_cache"], call["topk_tokens"]
     parts = indexer_step.parts(context, step, cache)
     # Under ShardQ a rank selects for decode's rows and then its share of the others, compactly.

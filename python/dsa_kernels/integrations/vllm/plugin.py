@@ -52,14 +52,18 @@ def _hook_topk(_: Source) -> Hooked:
 
 
 _PRIVATE_ROUTES = {
-    "indexer": Route(lambda _: indexer.hook("indexer"), ("indexer",), tried_on=()),
-    "v4_indexer": Route(lambda _: indexer.hook("v4_indexer"), ("indexer",), tried_on=()),
-    "attention": Route(lambda _: attention.hook(), ("attention",), tried_on=()),
+    "indexer": Route(lambda _: indexer.hook("indexer"), ("indexer",), tried_on=("sm90",)),
+    "v4_indexer": Route(lambda _: indexer.hook("v4_indexer"), ("indexer",), tried_on=("sm90",)),
+    "attention": Route(lambda _: attention.hook(), ("attention",), tried_on=("sm90",)),
     "deterministic_mode": Route(
-        lambda _: deterministic_mode.hook(), ("indexer", "attention"), tried_on=()
+        lambda _: deterministic_mode.hook(), ("indexer", "attention"), tried_on=("sm90",)
     ),
 }
-_ROUTES = {"topk": Route(_hook_topk, ("topk",), tried_on=None), **_PRIVATE_ROUTES}
+_ROUTES = {
+    "topk": Route(_hook_topk, ("topk",), tried_on=None),
+    **_PRIVATE_ROUTES,
+    "shardq": Route(lambda _: Hooked(), ("indexer",), tried_on=()),  # The indexer's hook does it.
+}
 
 
 class VLLM(Server):

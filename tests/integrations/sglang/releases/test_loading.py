@@ -34,9 +34,17 @@ JIT_FUNCTIONS = {
 INDEXER = "sglang.srt.layers.attention.dsa.dsa_indexer"
 METHODS = {f"{INDEXER}.Indexer._get_topk_{form}" for form in ("paged", "ragged")}
 SEAM = "sglang.srt.distributed.parallel_state.initialize_model_parallel"
+STORES = {
+    f"{INDEXER}.Indexer.{name}"
+    for name in ("_maybe_rotate", "_quantize_query", "_write_index_k_cache")
+}
+ATTENTION = {
+    f"sglang.srt.layers.attention.dsa_backend.DeepseekSparseAttnBackend.{name}"
+    for name in ("_compute_flashmla_metadata", "_flashmla_kv_q", "_forward_flashmla_kv")
+}
 WAITING = (
-    "attention, stores, v4_indexer, pooled_indexer, row_split, deterministic_mode: "
-    "it has not run in a real engine, so it waits for DSA_KERNELS_UNTRIED=on"
+    "v4_indexer, pooled_indexer, row_split: "
+    "it has not been timed in a real engine, so it waits for DSA_KERNELS_UNTRIED=on"
 )
 REPORT = """
 import sys, torch
@@ -74,12 +82,17 @@ class Loaded:
 def test_replaces_and_logs_every_function_once():
     loaded = Loaded()
     assert loaded.patched == WRAPPERS | JIT_FUNCTIONS
-    assert loaded.replaced == sorted(loaded.patched | METHODS)
+    assert loaded.replaced == sorted(
+        loaded.patched | METHODS | (set() if IS_OLD else STORES | ATTENTION)
+    )
     assert loaded.ops == ["topk", "rotary"]
     assert (f"left {TOPK}.topk_transform_kpool_v2" in loaded.log) != IS_OLD
     assert f"left {WAITING}" in loaded.log
     assert "positions must be one of the 1 rows" in loaded.log
-    assert re.findall("but not (.*)", loaded.printed) == [WAITING]
+    waiting, *others = re.findall("but not (.*)", loaded.printed)
+    assert waiting == WAITING
+    differing = [line.partition(": its code differs")[0] for line in others]
+    assert differing == ["attention", "stores", "deterministic_mode"] * IS_OLD
 
 
 @only_the_newest
@@ -152,7 +165,7 @@ KERNELS_FILE = "kernels/jit/csrc/deepseek_v4/topk_v2.cuh"
 
 
 @only_the_newest
-def test_a_later_release_with_the_same_code_keeps_every_route(tmp_path):
+def test_a_later_release_keeps_each_route_whose_code_is_the_same(tmp_path):
     edits = [
         (
             INDEXER_FILE,
@@ -163,8 +176,11 @@ def test_a_later_release_with_the_same_code_keeps_every_route(tmp_path):
         (KERNELS_FILE, "uint32_t cluster_threshold;", "uint32_t\n cluster_threshold;  // New."),
     ]
     loaded = nightly(tmp_path, edits)
-    assert loaded.replaced == sorted(WRAPPERS | JIT_FUNCTIONS | METHODS)
-    assert re.findall("but not (.*)", loaded.printed) == [WAITING]
+    assert loaded.replaced == sorted(WRAPPERS | JIT_FUNCTIONS | METHODS | ATTENTION)
+    # These two rely on all of the class.
+    differs = "its code differs from the nearest checked release, 1.0.1, in Indexer"
+    left = [WAITING, f"stores, deterministic_mode: {differs}"]
+    assert re.findall("but not (.*)", loaded.printed) == left
 
 
 @only_the_newest
@@ -175,7 +191,9 @@ def test_a_later_release_keeps_what_it_has_changed_and_says_so(tmp_path):
         ("srt/distributed/parallel_state.py", "def initialize_model_parallel(", "def make_groups("),
     ]
     loaded = nightly(tmp_path, edits)
-    assert loaded.replaced == sorted(WRAPPERS | JIT_FUNCTIONS - {f"{TOPK}.plan_topk_v2"})
+    assert loaded.replaced == sorted(
+        WRAPPERS | ATTENTION | JIT_FUNCTIONS - {f"{TOPK}.plan_topk_v2"}
+    )
     differs = "its code differs from the nearest checked release, 1.0.1, in"
     for line in (
         f"indexer: {differs} Indexer._mask_init_and_local_tokens\n",

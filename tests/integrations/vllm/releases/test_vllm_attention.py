@@ -1,5 +1,6 @@
 """The route `attention`. The oracle is vLLM's own method, on the same step."""
 
+import re
 from unittest import mock
 
 import pytest
@@ -103,7 +104,7 @@ def test_a_prefill_with_32_heads_goes_to_vllm():
 
 
 SHARDQ = """
-import os, torch
+import os, traceback, torch
 from helpers import vllm_layers as vllm
 from dsa_kernels.integrations.vllm import deterministic_mode
 from dsa_kernels.integrations.worker import WORKER
@@ -126,9 +127,17 @@ def run(is_sharded):
 
 with vllm.worker(ADDRESS, RANK, RANKS):
     run(True)
+    with vllm.without("shardq"):
+        run(True)
     os.environ["VLLM_BATCH_INVARIANT"] = "1"
     deterministic_mode.hook()
     print("same bits", torch.equal(run(True), run(False)))
+    with vllm.without("shardq"):
+        run(False)
+        try:
+            run(True)
+        except RuntimeError as error:
+            print(error, "in", traceback.extract_tb(error.__traceback__)[-2].name)
     torch.distributed.barrier()
 """
 
@@ -139,3 +148,5 @@ def test_shardq_on_two_ranks(tmp_path):
         assert f"rows {rows} {{'taken': 1, 'handed_back': {{}}}} {{'taken': 1, " in output
         assert "FlashMLA is faster for this batch of 32 heads': 1" in output
         assert "same bits True" in output
+        assert "{'taken': 1, 'handed_back': {\"shardq stays the server's: " in output
+        assert re.search("cannot be kept, because shardq stays .* in build", output)

@@ -48,14 +48,20 @@ def test_replaces_the_four_ops_without_starting_cuda_and_logs_its_counts():
     assert "_C::persistent_topk: 1 taken, 0 handed back" in output
     assert "_C::cooperative_topk: never called" in output
     assert "\n  but " not in output
-    waiting = "indexer, v4_indexer, attention, deterministic_mode: it has not run in a real engine"
+    waiting = "shardq: it has not been timed in a real engine"
     assert f"left {waiting}" in output
     assert f"but not {waiting}" in output
 
 
+def test_top_k_can_stay_vllms_alone():
+    output = run(DSA_KERNELS_TOPK="off")
+    assert THEIRS in output
+    assert "left topk: DSA_KERNELS_TOPK=off" in output
+    assert "will check and then use indexer, v4_indexer, attention, deterministic_mode" in output
+
+
 @pytest.mark.parametrize(
-    ("variable", "value", "is_logged"),
-    [("DSA_KERNELS_TOPK", "off", True), ("DSA_KERNELS", "of", True), ("VLLM_PLUGINS", "", False)],
+    ("variable", "value", "is_logged"), [("DSA_KERNELS", "of", True), ("VLLM_PLUGINS", "", False)]
 )
 def test_a_setting_can_turn_it_off_but_not_stop_the_server(variable, value, is_logged):
     output = run(**{variable: value})
@@ -102,7 +108,8 @@ def test_says_when_aiter_takes_the_calls():
         "tests = [n for n in vars(aiter) if n.startswith('is_') and n.endswith('top_k_enabled')]\n"
         "for name in tests: setattr(aiter, name, lambda: True)\n"
         "torch.version.hip = '7.2'\n"
-        "print('cases', len(tests))"
+        "print('cases', len(tests))",
+        DSA_KERNELS_INDEXER="off",  # As it is by default on AMD's GPUs.
     )
     assert f"cases {output.count('but AITER selects in')}\n" in output
     assert "cases 0" not in output
@@ -149,4 +156,4 @@ def test_a_kernel_that_is_wrong_on_one_rank_stays_vllms_on_both(tmp_path):
     for output in run_ranks(WORKER, 2, tmp_path):
         assert "selected -7" in output
         assert "left topk: on rank 1, it failed the self-check on cpu" in output
-        assert "replaced" not in output
+        assert "replaced _C::" not in output

@@ -14,7 +14,7 @@ INSTALLED = Source.installed("vllm")
 
 
 def test_the_record_has_every_part_that_its_adapter_lists_today():
-    assert RECORD.keys() == SERVER.routes.keys() - {"topk"}
+    assert RECORD.keys() == SERVER.routes.keys() - {"topk", "shardq"}
     for route in RECORD:
         release, adapter, _ = releases.closest(route, INSTALLED)
         assert RECORD[route][release] == record_release.entry(releases, INSTALLED, route, adapter)
