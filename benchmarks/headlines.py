@@ -1,5 +1,6 @@
 """What the README says of the recorded runs."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 
@@ -18,6 +19,8 @@ TOPK_NAMES = CONTENDERS | {
     "sgl-kernel": "The prebuilt top-k of sglang-kernel",
     "sglang": "the one that SGLang compiles at run time and now prefers",
 }
+_PHASES = {"prefill": "Prefill .*", "decode": "Decode .* on the GPU, ms"}
+_WHOLE_STEP = r"Decode step of \S+, ms"
 
 
 def _listed(words: Iterable[str]) -> str:
@@ -68,10 +71,13 @@ def _exactness(runs: Sequence[Run]) -> Iterator[str]:
 
 def _at_default_settings(run: EngineRun) -> list[Figure]:
     drafting = tuple(name for name, setup in SETUPS.items() if setup.drafts)
-    whole_steps = (each for each in run.figures if not each.name.startswith("Extend"))
     return [
-        each for each in whole_steps if each.is_comparable and not each.setup.endswith(drafting)
+        each for each in run.figures if each.is_comparable and not each.setup.endswith(drafting)
     ]
+
+
+def _server(figure: Figure) -> str:
+    return as_text(figure.model.partition(", ")[0])
 
 
 def _repeatability(engines: Sequence[EngineRun]) -> Iterator[str]:
@@ -80,30 +86,46 @@ def _repeatability(engines: Sequence[EngineRun]) -> Iterator[str]:
         without = _span((median(each.without) for each in figures), "{:.0f}")
         with_plugin = _span((median(each.with_plugin) for each in figures), "{:.0f}")
         yield (
-            f"In {_listed(as_text(each.model) for each in figures)}, {REPEATS} greedy runs of one "
+            f"In {_listed(map(_server, figures))}, {REPEATS} greedy runs of one "
             f"prompt gave {without} different sets of logprobs. With the plugin they gave "
             f"{with_plugin}."
         )
 
 
+def _speedups(engines: Sequence[EngineRun], name: str) -> Iterator[tuple[Figure, float]]:
+    """Of the figures whose names match that pattern."""
+    for run in engines:
+        for each in _at_default_settings(run):
+            if re.fullmatch(name, each.name):
+                yield each, median(each.without) / median(each.with_plugin)
+
+
 def _engine_speed(run: EngineRun) -> Iterator[str]:
-    gpu = tables.machine(Run(run.environment))
-    speedups: dict[str, dict[str, list[float]]] = {}
-    for each in _at_default_settings(run):
-        if each.name != SAME_LOGPROBS:
-            phases = speedups.setdefault(each.model, {})
-            speedup = median(each.without) / median(each.with_plugin)
-            phases.setdefault(each.name.split()[0].lower(), []).append(speedup)
-    for model, phases in speedups.items():
+    servers: dict[str, dict[str, list[float]]] = {}
+    for phase, name in _PHASES.items():
+        for each, speedup in _speedups([run], name):
+            servers.setdefault(_server(each), {}).setdefault(phase, []).append(speedup)
+    for server, phases in servers.items():
         gains = _listed(f"{_span(ratios)} in {phase}" for phase, ratios in phases.items())
-        yield f"{as_text(model)} gains {gains}, on an {gpu}."
+        yield f"{server} gains {gains}, on an {tables.machine(Run(run.environment))}."
+
+
+def _whole_steps(engines: Sequence[EngineRun]) -> Iterator[str]:
+    if speedups := [speedup for _, speedup in _speedups(engines, _WHOLE_STEP)]:
+        yield (
+            "Decode is the GPU's time. With so few layers a whole step waits for the host, "
+            f"and runs at {_span(speedups)}."
+        )
 
 
 def reasons(runs: Sequence[Run], engines: Sequence[EngineRun]) -> str:
     evidence = {
         "Exact": [*_exactness([run for run in runs if run.environment["device"] != "cpu"])],
         "Repeatable": [*_repeatability(engines)],
-        "Faster": [line for run in engines for line in _engine_speed(run)],
+        "Faster": [
+            *(line for run in engines for line in _engine_speed(run)),
+            *_whole_steps(engines),
+        ],
     }
     return "\n".join(
         f"- **{reason}.** " + "\n  ".join(lines) for reason, lines in evidence.items() if lines

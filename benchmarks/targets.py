@@ -45,6 +45,7 @@ BARE_SCORING_US = {
 BARE_SCORING_SLOWDOWN = 1.1
 # In a layer, rotary may trail SGLang by the larger of these.
 ROTARY_MARGIN, ROTARY_MARGIN_US = 0.03, 0.3
+COPY_HOST_US = 25  # Of an eager call.
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,7 @@ def _against_rivals(run: Run, target: Target, ratios: dict[str, float]) -> Stand
     rival = f"the best of {rival}" if len(rivals) > 1 else rival
     subject = f"{target.cases}{'' if target.of == 'ours' else f', {target.of},'} over {rival}"
     if target.cases in ratios:
-        measured, goal = f"{worst:.2f}x", f"{target.worst}x"
+        measured, goal = f"{worst:.2f}x", f"{round(target.worst or 0, 2)}x"
     else:
         measured = f"mean of {len(ratios)} {mean:.2f}x, worst {worst:.2f}x ({worst_case})"
         goal = (f"mean {target.mean}x, " if target.mean else "") + f"worst {target.worst}x"
@@ -215,6 +216,15 @@ def _rotary_in_a_layer(run: Run) -> Iterator[Standing]:
             yield Standing(subject, f"{ours - theirs:+.2f} us", f"at most {margin:.2f} us", verdict)
 
 
+def _copy_on_the_host(run: Run) -> Iterator[Standing]:
+    ours = (r for r in run.results if (r.set, r.contender) == ("copy", "ours"))
+    if times := {result.case: result.host_us for result in ours if result.host_us}:
+        case = max(times, key=times.__getitem__)
+        verdict = "met" if times[case] <= COPY_HOST_US else "MISSED"
+        subject = f"worst of {len(times)}: {case}, the host's time"
+        yield Standing(subject, f"{times[case]:.1f} us", f"at most {COPY_HOST_US} us", verdict)
+
+
 def _portable_scoring(run: Run) -> Iterator[Standing]:
     ratios = {}
     for label, times in BARE_SCORING_US.items():
@@ -235,7 +245,7 @@ def standings(run: Run) -> list[Standing]:
         targets, others = LAYER_TARGETS, [*_rotary_in_a_layer(run)]
     else:
         targets, others = LOOP_TARGETS, []
-    others += [*slowdowns(run), *_portable_scoring(run)]
+    others += [*slowdowns(run), *_copy_on_the_host(run), *_portable_scoring(run)]
     measured = [(target, speedups(run, target)) for target in targets]
     return [_against_rivals(run, target, ratios) for target, ratios in measured if ratios] + others
 

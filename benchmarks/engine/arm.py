@@ -69,11 +69,8 @@ class Arm:
         taken = [name for name, counts in calls.items() if counts["taken"]]
         if bool(taken) != self.variant.has_plugin:
             raise ArmError(f"the plugin took the calls of {taken}. See {self.folder / 'log'}")
-        remarks = [
-            f"{name} was handed back: {reason}"
-            for name, counts in calls.items()
-            for reason in counts["handed_back"]
-        ]
+        reasons = (reason for counts in calls.values() for reason in counts["handed_back"])
+        remarks = [f"calls were handed back: {reason}" for reason in reasons]
         if self.variant.has_plugin and not any("indexer" in name for name in taken):
             remarks.append("the server kept its own scoring")
         return remarks

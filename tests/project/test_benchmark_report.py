@@ -12,6 +12,8 @@ from build_scripts.manifest import VERSION
 from helpers import ROOT
 from helpers.made_up_run import made_up_run
 
+GRAPHS = "Decode step of 1x128K: its graphs on the GPU, ms"
+
 
 @pytest.fixture
 def report():
@@ -110,12 +112,17 @@ def test_the_readme_has_the_engines_at_default_settings(rewritten):
         figures=[
             Figure("sglang-v32", "Plain", SAME_LOGPROBS, [1], [3]),
             Figure("sglang-v32", "Plain", "Prefill of 128K, ms", [400.0], [200.0]),
+            Figure("sglang-v32", "Plain", "Decode step of 1x128K, ms", [4.0], [3.0]),
+            Figure("sglang-v32", "Plain", GRAPHS, [1.0], [1.5]),
+            Figure("sglang-glm", "Plain, other", GRAPHS, [1.0], [2.5]),
             Figure("spec", "Drafts", "Prefill of 128K, ms", [100.0], [900.0]),
         ]
     )
     assert "gave 3 different sets of logprobs. With the plugin they gave 1." in readme
-    assert "Plain gains 0.50x in prefill" in readme and "Drafts" not in readme
-    assert "| 200 → 400 (target 1.05x: **missed**) | 900 → 100 |" in page
+    assert "Plain gains 0.50x in prefill and 1.50x to 2.50x in decode" in readme
+    assert "waits for the host, and runs at 0.75x." in readme
+    assert "Drafts" not in readme
+    assert "| 200 → 400 (target 1.05x: **missed**) | - | 900 → 100 |" in page
 
 
 def test_deepgemm_is_compared_apart_from_sglang():
@@ -143,3 +150,11 @@ def test_the_slowest_awkward_case_stands_for_its_kind():
     [standing] = targets.slowdowns(Run({"device": "cuda", "method": "loop"}, results))
     assert standing.subject.startswith("worst of 2 ordinary cases: ordinary relu 8x8K")
     assert (standing.measured, standing.verdict) == ("2.50x", "MISSED")
+
+
+@pytest.mark.parametrize(("host_us", "verdict"), [(24.0, "met"), (26.0, "MISSED")])
+def test_the_copys_host_time_is_that_of_our_slowest_case(host_us, verdict):
+    times = [("x1", "ours", 20.0), ("x3", "ours", host_us), ("x3", "torch", 99.0)]
+    results = [Result("copy", case, name, "ok", 1.0, us) for case, name, us in times]
+    [standing] = targets.standings(Run({"device": "cuda", "method": "layer"}, results))
+    assert (standing.measured, standing.verdict) == (f"{host_us} us", verdict)

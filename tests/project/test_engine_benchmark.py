@@ -131,7 +131,7 @@ def test_a_failed_case_and_calls_left_to_the_server_are_reported_beside_the_rest
     (failure,) = run.failures
     assert "did not decode 16 requests at once" in failure
     assert run.remarks == [
-        "vllm-fake: indexer was handed back: a small batch",
+        "vllm-fake: calls were handed back: a small batch",
         "vllm-fake: the server kept its own scoring",
     ]
     assert "Prefill of 128K" in as_table(run.figures)
