@@ -89,7 +89,7 @@ def test_follows_the_settings_that_sglang_reads(site, monkeypatch, variables, ve
         ({"VLLM_PLUGINS": "other, dsa_kernels"}, "VLLM_PLUGINS does not list dsa_kernels"),
         ({"VLLM_PLUGINS": ""}, "VLLM_PLUGINS does not list dsa_kernels"),
         ({"DSA_KERNELS": "off"}, "will not use dsa-kernels: DSA_KERNELS=off"),
-        ({"DSA_KERNELS_TOPK": "no"}, "will not use dsa-kernels: DSA_KERNELS_TOPK=off"),
+        ({"DSA_KERNELS_TOPK": "no"}, "will not use dsa-kernels"),  # It has no other route.
         ({"DSA_KERNELS_LOG_SECONDS": "x"}, "but is 'x'"),
     ],
 )
@@ -112,11 +112,11 @@ def test_names_a_family_that_a_gpu_does_not_support(site, monkeypatch):
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     gpus = [SimpleNamespace(major=major, minor=0) for major in (9, 8)]
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda gpu: gpus[gpu.index])
-    refusals = {("rotary", 1): "it has no code"}
+    refusals = {("rotary", torch.device("cuda", 1)): "it has no code"}
     monkeypatch.setattr(_families, "why_unsupported", lambda *asked: refusals.get(asked))
     assert "but not rotary: it has no code" in info.report()
     waiting = "it has run in a real engine only on sm90, so it waits for DSA_KERNELS_UNTRIED=on"
-    assert f"but not indexer: {waiting}" in info.report()
+    assert f"but not indexer, attention, stores, deterministic_mode: {waiting}" in info.report()
     assert "but not topk" not in info.report()
     assert "none is visible here" not in info.report()
     monkeypatch.setenv("DSA_KERNELS_UNTRIED", "on")

@@ -1,11 +1,14 @@
 """What the self-check decides for a process's hooks, and how ranks agree on it."""
 
 import re
+from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
 
 import dsa_kernels
+from dsa_kernels import _families
 from dsa_kernels.integrations import ranks
 from dsa_kernels.integrations.function_hook import FunctionHook
 from dsa_kernels.integrations.sglang.plugin import SERVER
@@ -58,6 +61,21 @@ def test_a_wrong_kernel_leaves_its_family_and_no_other(waiting, caplog):
     assert "upstream.select" not in message
     assert message.endswith("but a setting passes over us")
     assert dsa_kernels.call_counts() == {}
+
+
+def test_the_switch_is_named_only_where_it_would_help(monkeypatch):
+    lacks = {"attention": "this GPU has no such kernel"}
+    monkeypatch.setattr(_families, "why_unsupported", lambda family, _: lacks.get(family))
+    routes = {name: replace(SERVER.routes[name], tried_on=()) for name in ("attention", "stores")}
+    WORKER.wait_for_check("a server", routes, {name: [] for name in routes}, {}, list)
+    WORKER.check()
+    assert WORKER.left["attention"] == lacks["attention"]
+    assert WORKER.left["stores"].endswith("waits for DSA_KERNELS_UNTRIED=on")
+
+    failure = RuntimeError("no mapped memory\nin this driver")
+    monkeypatch.setattr(_families, "why_unsupported", mock.Mock(side_effect=failure))
+    WORKER.check()
+    assert WORKER.left == dict.fromkeys(routes, "no mapped memory")
 
 
 @pytest.mark.parametrize("is_wrong", [False, True])

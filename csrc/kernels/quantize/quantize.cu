@@ -84,7 +84,7 @@ DSA_DEVICE void divide(Piece& values, float divisor) {
   }
 }
 
-// A store of keys spends much of its time fetching cold code, so no kernel has another's paths.
+// No kernel has another's paths, as a small store must fetch its code from memory.
 template <Job kJob, bool kHasHadamard, class Element>
 DSA_KERNEL(kThreads, kBlocksPerMultiprocessor)
 void quantize_groups(const Params params) {

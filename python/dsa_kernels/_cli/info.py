@@ -9,7 +9,6 @@ from pathlib import Path
 
 import torch
 
-from dsa_kernels import _families
 from dsa_kernels._runtime import faults, library
 from dsa_kernels.integrations.route import Route, by_reason
 from dsa_kernels.integrations.server import Server
@@ -69,15 +68,8 @@ def _why_it_will_not_use_us(server: Server, source: Source) -> str | None:
 
 
 def _why_a_gpu_refuses(route: Route) -> str | None:
-    reasons = (
-        _families.why_unsupported(family, gpu) or route.why_waiting(torch.device("cuda", gpu))
-        for gpu in range(torch.cuda.device_count())
-        for family in route.families
-    )
-    try:
-        return next(filter(None, reasons), None)
-    except RuntimeError as error:
-        return str(error).partition("\n")[0]
+    gpus = (torch.device("cuda", index) for index in range(torch.cuda.device_count()))
+    return next(filter(None, map(route.why_left_on, gpus)), None)
 
 
 def _server(server: Server) -> list[str]:
@@ -93,7 +85,10 @@ def _server(server: Server) -> list[str]:
     }
     if len(refused) == len(server.routes):
         return [f"{version} will not use dsa-kernels: this wheel cannot run on the GPUs above"]
-    lines = [f"but not {line}" for line in by_reason(server.left(source) | refused)]
+    left = server.left(source) | refused
+    if left.keys() >= server.routes.keys():
+        return [f"{version} will not use dsa-kernels", *by_reason(left)]
+    lines = [f"but not {line}" for line in by_reason(left)]
     if not torch.cuda.device_count():
         lines.append("if the wheel suits its GPU: none is visible here")
     return [f"{version} will use dsa-kernels", *lines]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from dsa_kernels import _families
 from dsa_kernels._runtime import switches
 from dsa_kernels.integrations.source import Source
 
@@ -45,6 +46,14 @@ class Route:
             return None
         tried = " and ".join(self.tried_on)
         return f"it has run in a real engine only on {tried}, so it waits for {UNTRIED_SWITCH}=on"
+
+    def why_left_on(self, device: torch.device) -> str | None:
+        """A kernel that the device lacks comes first, as the switch would not help."""
+        lacking = (_families.why_unsupported(family, device) for family in self.families)
+        try:
+            return next(filter(None, lacking), None) or self.why_waiting(device)
+        except RuntimeError as error:  # It must not stop a server, which has its own kernels.
+            return str(error).partition("\n")[0]
 
 
 def by_reason(left: dict[str, str]) -> list[str]:

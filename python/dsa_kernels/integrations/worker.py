@@ -53,7 +53,11 @@ class Worker:
         from dsa_kernels._runtime import self_check  # Importing the package loads no sample.
 
         routes = {name: self._routes[name] for name in self._hooked}
-        waiting = {name: why for name, each in routes.items() if (why := each.why_waiting(device))}
+        waiting = {
+            name: why
+            for name, each in routes.items()
+            if each.why_waiting(device) and (why := each.why_left_on(device))
+        }
         needs = [(name, f) for name in routes if name not in waiting for f in routes[name].families]
         failed = self_check.quick(device, dict.fromkeys(family for _, family in needs))
         return waiting | {name: failed[family] for name, family in needs if family in failed}

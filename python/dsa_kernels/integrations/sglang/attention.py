@@ -26,7 +26,7 @@ from dsa_kernels.integrations.worker import WORKER
 from dsa_kernels.reference._attention import SLOT_BYTES
 
 BACKEND = "DeepseekSparseAttnBackend"
-# With 32 our decode is faster, and our prefill is within what SGLang spends on the padding.
+# As in benchmarks/runs/h100-attention.json. With 64, FlashMLA pads nothing.
 _MOST_HEADS = 32
 
 
