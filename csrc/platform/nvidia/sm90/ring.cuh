@@ -2,6 +2,7 @@
 #pragma once
 
 #include "platform/nvidia/sm90/roles.cuh"
+#include "platform/pipeline.cuh"
 
 namespace dsa {
 
@@ -35,7 +36,7 @@ class RingBarriers {
   }
 
   // In the first lap it does not wait.
-  DSA_DEVICE void wait_until_empty(Cursor at) { wait(emptied_[at.index], at.lap_parity ^ 1); }
+  DSA_DEVICE void wait_until_empty(Cursor at) { wait_at(emptied_[at.index], at.lap_parity ^ 1); }
 
   // By one lane. Returns the barrier that the copies must name.
   DSA_DEVICE TransactionBarrier& expect(Cursor at, int bytes) {
@@ -43,27 +44,15 @@ class RingBarriers {
     return filled_[at.index];
   }
 
-  DSA_DEVICE void wait_until_filled(Cursor at) { wait(filled_[at.index], at.lap_parity); }
+  DSA_DEVICE void wait_until_filled(Cursor at) { wait_at(filled_[at.index], at.lap_parity); }
 
   // By all lanes of a reading warp.
   DSA_DEVICE void release(Cursor at) {
     warp_sync();
-    if (kIsReleasedByLanes || is_elected())
-      asm volatile(
-          "mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(&emptied_[at.index]))
-          : "memory");
+    if (kIsReleasedByLanes || is_elected()) arrive_at(emptied_[at.index]);
   }
 
  private:
-  static DSA_DEVICE void wait(TransactionBarrier& barrier, uint32_t parity) {
-    asm volatile(
-        "{ .reg .pred done;\n"
-        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-        "@!done bra again; }" ::"r"(shared_address(&barrier)),
-        "r"(parity)
-        : "memory");
-  }
-
   TransactionBarrier filled_[kBuffers];
   TransactionBarrier emptied_[kBuffers];
 };
