@@ -99,6 +99,12 @@ def test_follows_the_settings_that_vllm_reads(site, monkeypatch, variables, verd
     assert line("vLLM").endswith(verdict)
 
 
+def test_says_why_a_server_has_no_route_left(site, monkeypatch):
+    monkeypatch.setenv("DSA_KERNELS_TOPK", "no")
+    _, reasons = info.report().split("0.35.0 will not use dsa-kernels\n")
+    assert " topk: DSA_KERNELS_TOPK=off\n" in reasons
+
+
 def test_names_a_family_that_is_switched_off(site, monkeypatch):
     monkeypatch.setenv("DSA_KERNELS_ROTARY", "0")
     assert line("SGLang").endswith("will use dsa-kernels")
